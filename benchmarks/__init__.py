@@ -1,0 +1,1 @@
+"""Benchmarks beside stock PyTorch and the peers: `python -m benchmarks [NAME ...]`."""

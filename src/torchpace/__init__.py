@@ -1,0 +1,32 @@
+"""Find out why a PyTorch training script is slow, and make it fast, without editing it."""
+
+from __future__ import annotations
+
+import importlib
+
+TYPE_CHECKING = False  # typing's own would cost every Python process of a job an import
+if TYPE_CHECKING:
+    from typing import Any
+
+    from torchpace.data.batched import batched
+    from torchpace.data.loader import DataLoader
+    from torchpace.es.strategy import EvolutionStrategy
+    from torchpace.speedups.engine.install import accelerate
+    from torchpace.watching import watch
+
+__all__ = ["DataLoader", "EvolutionStrategy", "accelerate", "batched", "watch"]
+
+# Loaded on first use: `view` works without torch, and the probe without our dependencies.
+_HOMES = {
+    "DataLoader": "torchpace.data.loader",
+    "EvolutionStrategy": "torchpace.es.strategy",
+    "accelerate": "torchpace.speedups.engine.install",
+    "batched": "torchpace.data.batched",
+    "watch": "torchpace.watching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'torchpace' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

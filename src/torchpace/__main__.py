@@ -1,0 +1,3 @@
+from torchpace.cli.app import main
+
+main()

@@ -1,0 +1,31 @@
+"""What each Python process of a job does at start-up: wait for `import torch`."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Callable
+
+from torchpace.boot.imports import before_import, when_imported
+from torchpace.boot.settings import Settings, inherited_settings
+
+
+def attach() -> None:
+    settings = inherited_settings()
+    if settings.accelerate:
+        when_imported("torch", _starter("torchpace.speedups.engine.install", settings))
+    if settings.watch or settings.stoppable:
+        # Before torch, so that its import is part of the start-up that we explain.
+        before_import("torch", _starter("torchpace.probe.attach", settings))
+
+
+def _starter(module: str, settings: Settings) -> Callable[..., None]:
+    def start(*_: object) -> None:
+        from torchpace.boot.guard import guarded
+
+        def complain(fault: str) -> None:
+            print(f"torchpace: off in this process: {fault}", file=sys.stderr)
+
+        guarded(lambda: importlib.import_module(module).attach(settings), complain)()
+
+    return start

@@ -1,0 +1,1 @@
+"""Feeding a model: the loader, batched transforms and packed datasets."""

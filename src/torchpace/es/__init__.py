@@ -1,0 +1,1 @@
+"""Evolution strategies over a whole population at once."""

@@ -1,0 +1,1 @@
+"""Compiled code, written in Python for numba."""

@@ -1,0 +1,1 @@
+"""Text, JSON and HTML. Nothing here computes a figure."""

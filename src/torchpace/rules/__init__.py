@@ -1,0 +1,1 @@
+"""One module per finding: its docstring is its page, `check` its test."""

@@ -1,0 +1,1 @@
+"""What all rules share: the finding, and how findings are gathered and ranked."""

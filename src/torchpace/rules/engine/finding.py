@@ -1,0 +1,21 @@
+"""What a rule reports."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    summary: str  # one sentence, with its measured share
+    advice: str  # a command of ours, or a few lines of code
+    share: float | None  # of the time, 0 to 1; None when the harm is not time
+    file: str | None = None
+    line: int | None = None
+    source: str = ""  # that line, with string literals masked
+    evidence: str = ""
+    explains: frozenset[str] = frozenset()  # rules whose findings are symptoms of this one
+
+    @property
+    def gain_bound(self) -> float | None:
+        """The most that removing this cost could speed the job up, as a factor."""
+        return None if self.share is None else 1 / max(1 - self.share, 0.01)

@@ -1,0 +1,1 @@
+"""The one mechanism that installs speed-ups, falls back from them and reports on them."""

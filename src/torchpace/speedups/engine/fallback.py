@@ -1,0 +1,97 @@
+"""How a fast path is put in place, and how it gives way to stock code."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torchpace.boot.guard import describe, guarded, raised_by_signal_handler
+from torchpace.boot.imports import when_imported
+from torchpace.speedups.engine.ledger import Ledger
+
+
+class Unsupported(Exception):
+    """Raised by a fast path, before any side effect or random draw, to have stock code run.
+
+    Its reason reaches the closing summary. Without one it is silent, for "stock is as fast".
+    """
+
+
+@dataclass
+class Speedup:
+    """What a speed-up's `install` is handed."""
+
+    name: str
+    ledger: Ledger
+    exact: bool = False  # only bit-identical paths may run
+    setting: Any = None  # from a plan; None without one
+
+    def applied(self, detail: str = "") -> None:
+        self.ledger.note(self.name, "applied", detail)
+
+    def fell_back(self, reason: str) -> None:
+        if reason:
+            self.ledger.note(self.name, "fell back", reason)
+
+    def guarded(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        """`hook`, safe to call from the user's code: a fault turns it off and is reported."""
+
+        def attempt(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return hook(*args, **kwargs)
+            except Unsupported as reason:
+                return self.fell_back(str(reason))
+
+        return guarded(attempt, self._turned_off)
+
+    def when_imported(self, module: str, callback: Callable[[ModuleType], None]) -> None:
+        when_imported(module, self.guarded(callback))
+
+    def replace(
+        self, owner: Any, attribute: str, fast: Callable[..., Any], *, runs_user_code: bool = False
+    ) -> None:
+        """Patch `owner.attribute` in place to try `fast`, which takes the same arguments.
+
+        Any other exception from `fast` reruns the call on stock code: if that raises too, the
+        error is the user's; if not, the fault is ours and the path turns off. A path that
+        `runs_user_code` cannot be rerun, so its exceptions pass through.
+        """
+        stock = getattr(owner, attribute)
+        is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+        working, reported = True, False
+
+        @functools.wraps(stock)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            nonlocal working, reported
+            if is_compiling() or is_tracing() or not working:
+                return stock(*args, **kwargs)
+            fault = None
+            try:
+                result = fast(*args, **kwargs)
+            except Unsupported as reason:
+                self.fell_back(str(reason))
+            except Exception as error:
+                if runs_user_code or raised_by_signal_handler(error):
+                    raise
+                fault = describe(error)
+            else:
+                if not reported:
+                    reported = True
+                    self.applied()
+                return result
+            result = stock(*args, **kwargs)
+            if fault:
+                working = False
+                self._turned_off(fault)
+            return result
+
+        patched.__prepare_scriptable__ = lambda: stock  # type: ignore[attr-defined]
+        is_static = isinstance(inspect.getattr_static(owner, attribute), staticmethod)
+        setattr(owner, attribute, staticmethod(patched) if is_static else patched)
+
+    def _turned_off(self, fault: str) -> None:
+        self.ledger.note(self.name, "turned off", fault)

@@ -1,0 +1,61 @@
+"""Choose the speed-ups that the settings allow, and install them in this process."""
+
+import atexit
+import importlib
+import multiprocessing
+import sys
+from collections.abc import Iterable
+
+import torch
+
+from torchpace.boot.settings import Settings
+from torchpace.speedups.engine.catalog import Exactness, check_names, speedup_modules
+from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.ledger import Ledger
+
+OLDEST_TORCH = (2, 6)
+_ledger: Ledger | None = None
+
+
+def accelerate(*, exact: bool = False, off: Iterable[str] = ()) -> Ledger:
+    """Apply `torchpace run`'s in-process speed-ups; printing the result shows what applied.
+
+    `exact` keeps only those that are bit-identical, and `off` names any to leave out. Only the
+    first call in a process has an effect, and under `torchpace run` the launcher's options hold.
+    """
+    off = (off,) if isinstance(off, str) else tuple(off)
+    check_names(off)
+    if _ledger is None:
+        atexit.register(_print_summary)
+    return attach(Settings(accelerate=True, exact=exact, off=off))
+
+
+def attach(settings: Settings) -> Ledger:
+    global _ledger
+    if _ledger is not None:
+        return _ledger
+    _ledger = Ledger(settings.folder)
+    if torch.__version__ < OLDEST_TORCH:
+        _ledger.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
+        return _ledger
+    for name, module in speedup_modules().items():
+        if name not in settings.off:
+            speedup = Speedup(name, _ledger, settings.exact, settings.plan.get(name))
+            speedup.guarded(_install)(module, speedup)
+    return _ledger
+
+
+def _install(module_name: str, speedup: Speedup) -> None:
+    module = importlib.import_module(module_name)
+    allowed = {
+        Exactness.IDENTICAL: True,
+        Exactness.ROUNDING: not speedup.exact,
+        Exactness.CHANGES_TRAINING: not speedup.exact and speedup.setting is not None,
+    }
+    if allowed[module.EXACTNESS]:
+        module.install(speedup)
+
+
+def _print_summary() -> None:
+    if multiprocessing.parent_process() is None:
+        print(_ledger, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""torch.profiler JSON as columns, and interval arithmetic."""

@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Write a script into the test's folder and give its name."""
+
+    def write(source, name="train.py"):
+        (tmp_path / name).write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+        return name
+
+    return write
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run this interpreter in the test's folder; `env` adds to the environment."""
+
+    def run(*arguments, check=True, env=None, **options):
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            encoding="utf-8",
+            timeout=240,
+            **options,
+        )
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def torchpace_cli(python):
+    return lambda *arguments, **options: python("-m", "torchpace", *arguments, **options)
