@@ -1,9 +1,9 @@
 """How a fast path is put in place, and how it gives way to stock code."""
 
-import functools
+import contextlib
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 
 from torchpace.boot.guard import describe, guarded, raised_by_signal_handler
 from torchpace.boot.imports import when_imported
+from torchpace.speedups.engine import stand_ins
 from torchpace.speedups.engine.ledger import Ledger
 
 
@@ -29,6 +30,7 @@ class Speedup:
     ledger: Ledger
     exact: bool = False  # only bit-identical paths may run
     setting: Any = None  # from a plan; None without one
+    undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # close() uninstalls
 
     def applied(self, detail: str = "") -> None:
         self.ledger.note(self.name, "applied", detail)
@@ -49,7 +51,9 @@ class Speedup:
         return guarded(attempt, self._turned_off)
 
     def when_imported(self, module: str, callback: Callable[[ModuleType], None]) -> None:
-        when_imported(module, self.guarded(callback))
+        wanted = [self.guarded(callback)]
+        self.undo.callback(wanted.clear)
+        when_imported(module, lambda imported: wanted[0](imported) if wanted else None)
 
     def replace(
         self, owner: Any, attribute: str, fast: Callable[..., Any], *, runs_user_code: bool = False
@@ -59,21 +63,46 @@ class Speedup:
         Any other exception from `fast` reruns the call on stock code: if that raises too, the
         error is the user's; if not, the fault is ours and the path turns off. A path that
         `runs_user_code` cannot be rerun, so its exceptions pass through.
+
+        Not for the public functions of `torch` and `torch.nn.functional`: `__torch_function__`
+        knows them by identity. Patch the method that calls one, or `override` its operator.
         """
         stock = getattr(owner, attribute)
-        is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
+        patched = stand_ins.function_for(stock, self._attempt(fast, stock, runs_user_code))
+        is_static = isinstance(inspect.getattr_static(owner, attribute, None), staticmethod)
+        if attribute in vars(owner):
+            self.undo.callback(setattr, owner, attribute, vars(owner)[attribute])
+        else:
+            self.undo.callback(delattr, owner, attribute)
+        setattr(owner, attribute, staticmethod(patched) if is_static else patched)
+
+    def override(self, operator: str, fast: Callable[..., Any]) -> None:
+        """Try `fast` as the CPU kernel of an aten operator, falling back as `replace` does.
+
+        It runs below autograd, so graphs, saved tensors and transforms stay stock. Trailing
+        arguments at their defaults are not passed. Each call costs some microseconds more.
+        """
+        if not hasattr(torch.library, "get_kernel"):
+            raise Unsupported("needs torch 2.9")
+        self.undo.enter_context(
+            stand_ins.kernel_for(operator, lambda stock: self._attempt(fast, stock, False))
+        )
+
+    def _attempt(
+        self, fast: Callable[..., Any], stock: Callable[..., Any], runs_user_code: bool
+    ) -> Callable[..., Any]:
         working, reported = True, False
 
-        @functools.wraps(stock)
-        def patched(*args: Any, **kwargs: Any) -> Any:
+        def attempt(*args: Any, **kwargs: Any) -> Any:
             nonlocal working, reported
-            if is_compiling() or is_tracing() or not working:
+            if not working:
                 return stock(*args, **kwargs)
             fault = None
             try:
                 result = fast(*args, **kwargs)
             except Unsupported as reason:
-                self.fell_back(str(reason))
+                if reason.args:
+                    self.fell_back(str(reason))
             except Exception as error:
                 if runs_user_code or raised_by_signal_handler(error):
                     raise
@@ -89,9 +118,7 @@ class Speedup:
                 self._turned_off(fault)
             return result
 
-        patched.__prepare_scriptable__ = lambda: stock  # type: ignore[attr-defined]
-        is_static = isinstance(inspect.getattr_static(owner, attribute), staticmethod)
-        setattr(owner, attribute, staticmethod(patched) if is_static else patched)
+        return attempt
 
     def _turned_off(self, fault: str) -> None:
         self.ledger.note(self.name, "turned off", fault)

@@ -36,6 +36,9 @@ class Ledger:
             with contextlib.suppress(OSError), path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(entry) + "\n")
 
+    def details(self, outcome: Outcome) -> list[str]:
+        return [entry.detail for entry in self.entries if entry.outcome == outcome]
+
     def __repr__(self) -> str:
         return summarize(self.entries)
 

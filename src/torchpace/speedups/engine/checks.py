@@ -1,0 +1,46 @@
+"""What fast paths ask before they act. Each `require_` raises `Unsupported`."""
+
+import torch
+from torch.autograd import forward_ad
+
+from torchpace.speedups.engine.fallback import Unsupported
+
+NEWEST_KNOWN_TORCH = (2, 14)
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_C = torch._C
+
+
+def torch_is_newer_than_known() -> bool:
+    return tuple(map(int, torch.__version__.split(".")[:2])) > NEWEST_KNOWN_TORCH
+
+
+def require_known_torch() -> None:
+    """For the `install` of a speed-up that leans on torch's internals."""
+    if torch_is_newer_than_known():
+        raise Unsupported(f"not yet proven on torch {torch.__version__}")
+
+
+def require_plain_cpu(*tensors: torch.Tensor | None, dtype: torch.dtype | None = None) -> None:
+    """Ordinary dense CPU tensors (or None), with nothing set to intercept their operators."""
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) not in _PLAIN_TYPES:
+            raise Unsupported(f"{type(tensor).__name__} in place of a plain tensor")
+        if not tensor.is_cpu:
+            raise Unsupported
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
+            raise Unsupported("a sparse, nested or otherwise special tensor")
+        if dtype is not None and tensor.dtype is not dtype:
+            raise Unsupported(f"{tensor.dtype} tensors")
+    require_eager()
+
+
+def require_eager() -> None:
+    """Operators called now run as written: no autocast, transform or mode is active."""
+    if torch.is_autocast_enabled("cpu"):
+        raise Unsupported("under autocast")
+    if _C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        raise Unsupported("under torch.func or forward-mode differentiation")
+    if _C._len_torch_dispatch_stack() or _C._is_torch_function_mode_enabled():
+        raise Unsupported("under a torch function or dispatch mode")

@@ -1,0 +1,205 @@
+import io
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from torchpace.speedups.engine import checks
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.ledger import Entry, Ledger, read_entries, summarize
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # of the compilers, about stock modules
+
+
+@pytest.fixture
+def speedup():
+    made = Speedup("trial", Ledger())
+    with made.undo:
+        yield made
+
+
+class Base:
+    def double(self, number):
+        return 2 * number
+
+    @staticmethod
+    def negate(number):
+        return -number
+
+
+class Derived(Base):
+    pass
+
+
+def raising(error):
+    def fast(*_):
+        raise error
+
+    return fast
+
+
+def test_a_fast_path_runs_until_undone(speedup):
+    speedup.replace(Derived, "double", lambda self, number: "fast")
+    speedup.replace(Base, "negate", lambda number: "fast")
+    assert (Derived().double(1), Base().double(1), Base().negate(1)) == ("fast", 2, "fast")
+    assert speedup.ledger.details("applied") == [""]
+    speedup.undo.close()
+    assert (Derived().double(1), Base().negate(1)) == (2, -1)
+    assert "double" not in vars(Derived)
+
+
+@pytest.mark.parametrize(
+    ("error", "said"), [(Unsupported("odd"), ["odd"]), (Unsupported(), [])], ids=["why", "silent"]
+)
+def test_unsupported_runs_stock_code(speedup, error, said):
+    speedup.replace(Base, "double", raising(error))
+    assert Base().double(2) == 4
+    assert speedup.ledger.details("fell back") == said
+
+
+def test_our_fault_turns_the_path_off_but_the_users_does_not(speedup):
+    speedup.replace(Base, "double", raising(KeyError("ours")))
+    with pytest.raises(TypeError) as users:
+        Base().double(None)
+    assert users.value.__context__ is None
+    assert not speedup.ledger.entries
+    assert Base().double(2) == 4
+    assert "KeyError" in speedup.ledger.details("turned off")[0]
+
+
+def test_user_code_is_not_run_twice(speedup):
+    speedup.replace(Base, "double", raising(KeyError("theirs")), runs_user_code=True)
+    with pytest.raises(KeyError):
+        Base().double(2)
+
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.gru = nn.Conv2d(1, 2, 3), nn.GRU(4, 3)
+
+    def forward(self, images):
+        return self.gru(F.max_pool2d(self.convolution(images), 2).flatten(2))[0]
+
+
+def counted(calls, name):
+    def fast(*args, **kwargs):
+        calls.append(name)
+        raise Unsupported
+
+    return fast
+
+
+def reloaded(model, images):
+    saved = io.BytesIO()
+    torch.save((model, nn.Conv2d.forward), saved)
+    assert b"torchpace" not in saved.getvalue()
+    return model
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda model, images: torch.jit.script(model),
+        torch.jit.trace,
+        lambda model, images: torch.fx.symbolic_trace(model),
+        lambda model, images: torch.export.export(model, (images,)).module(),
+        reloaded,
+    ],
+    ids=["script", "trace", "fx", "export", "pickle"],
+)
+def test_patched_models_convert(speedup, convert):
+    model, images, calls = Network(), torch.randn(2, 1, 6, 6), []
+    expected = model(images)
+    for owner, name in [(nn.Conv2d, "forward"), (nn.Conv2d, "_conv_forward"), (nn.GRU, "forward")]:
+        speedup.replace(owner, name, counted(calls, name))
+    speedup.replace(torch._VF, "gru", counted(calls, "gru"))
+    speedup.override("max_pool2d_with_indices", counted(calls, "pool"))
+    assert torch.equal(model(images), expected)
+    assert calls == ["forward", "_conv_forward", "pool", "forward", "gru"]
+    torch.testing.assert_close(convert(model, images)(images), expected)
+    assert pickle.loads(pickle.dumps(nn.GRU.forward)) is nn.GRU.forward
+
+
+def test_compile_makes_one_graph_and_never_traces_a_kernel(speedup):
+    model, calls, graphs = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2)), [], []
+    speedup.replace(nn.Conv2d, "forward", counted(calls, "forward"))
+    speedup.override("max_pool2d_with_indices", counted(calls, "pool"))
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compile(model, backend=backend, fullgraph=True)(torch.randn(2, 1, 6, 6))
+    skipped = torch.compiler.disable(lambda maps: torch.max_pool2d(maps, 2), recursive=False)
+    torch.compile(lambda maps: skipped(maps), backend=backend)(torch.randn(2, 1, 6, 6))
+    assert (len(graphs), calls) == (1, ["pool", "pool"])
+
+
+def test_a_kernel_is_hidden_from_torch_function(speedup):
+    seen = []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return function(*args, **(kwargs or {}))
+
+    values = torch.ones(3)
+    speedup.override("hardswish", lambda values: values + 1)
+    with Watching():
+        result = F.hardswish(values)
+    assert (seen, result.tolist()) == ([F.hardswish], [2, 2, 2])
+    speedup.undo.close()
+    assert F.hardswish(values)[0] < 1
+
+
+class Passing(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
+
+
+def test_only_plain_tensors_in_plain_settings_pass():
+    plain = torch.ones(2)
+    checks.require_plain_cpu(plain, None, nn.Parameter(plain), dtype=torch.float32)
+    subclass = plain.as_subclass(type("Mine", (torch.Tensor,), {}))
+    for odd in (subclass, plain.to_sparse(), plain.to("meta"), plain.double(), 3):
+        with pytest.raises(Unsupported):
+            checks.require_plain_cpu(odd, dtype=torch.float32)
+    for setting in (torch.autocast("cpu"), Passing(), torch.autograd.forward_ad.dual_level()):
+        with setting, pytest.raises(Unsupported):
+            checks.require_plain_cpu(plain)
+    with pytest.raises(Unsupported):
+        torch.vmap(checks.require_plain_cpu)(plain)
+
+
+def test_a_newer_torch_is_noticed(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.14.7+cpu")
+    checks.require_known_torch()
+    monkeypatch.setattr(torch, "__version__", "2.100.0a0+git1")
+    with pytest.raises(Unsupported, match="2.100"):
+        checks.require_known_torch()
+
+
+def test_the_summary_gathers_each_process_once(tmp_path):
+    for _ in range(2):
+        Ledger(str(tmp_path)).note("pool", "fell back", "float16")
+    assert set(read_entries(tmp_path)) == {Entry("pool", "fell back", "float16")}
+    assert summarize(read_entries(tmp_path)) == "torchpace:\n  fell back  pool: float16"
+
+
+def test_accelerate_keeps_the_identity_of_overridable_functions(python, script):
+    name = script("""
+        import sys, torch, torchpace
+        listed = torch.overrides.get_overridable_functions()
+        found = lambda: [dict(vars(home)) for home in (torch, torch.nn.functional, torch.Tensor)]
+        before = found()
+        ledger = torchpace.accelerate()
+        overridable = {id(function) for functions in listed.values() for function in functions}
+        for old, new in zip(before, found()):
+            print(*(k for k in old if old[k] is not new[k] and id(old[k]) in overridable), end="")
+        print(*ledger.details("turned off"), *{"numba", "torch._dynamo"} & set(sys.modules), end="")
+    """)
+    assert python(name).stdout == ""
