@@ -1,0 +1,1 @@
+"""Pure functions from a Trace to its figures. Times in results are microseconds."""
