@@ -6,6 +6,9 @@ import textwrap
 import hypothesis
 import pytest
 
+# Tests run side by side, and OpenMP's spin-wait collapses on shared cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )

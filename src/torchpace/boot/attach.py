@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import os
 import sys
 from typing import Callable
 
@@ -12,11 +14,18 @@ from torchpace.boot.settings import Settings, inherited_settings
 
 def attach() -> None:
     settings = inherited_settings()
+    if settings.folder:
+        when_imported("torch", lambda _: _leave_sign(settings.folder))
     if settings.accelerate:
         when_imported("torch", _starter("torchpace.speedups.engine.install", settings))
     if settings.watch or settings.stoppable:
         # Before torch, so that its import is part of the start-up that we explain.
         before_import("torch", _starter("torchpace.probe.attach", settings))
+
+
+def _leave_sign(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        open(os.path.join(folder, "attached"), "a").close()
 
 
 def _starter(module: str, settings: Settings) -> Callable[..., None]:

@@ -18,7 +18,7 @@ def guarded(hook: Callable[..., Any], on_fault: Callable[[str], None]) -> Callab
         if working:
             try:
                 return hook(*args, **kwargs)
-            except Exception as error:  # noqa: BLE001
+            except Exception as error:
                 if raised_by_signal_handler(error):
                     raise
                 working = False

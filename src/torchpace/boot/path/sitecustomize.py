@@ -19,7 +19,7 @@ def _boot() -> None:
     # By location: the job's interpreter may lack us, and must not see our site-packages.
     installed_in = os.path.dirname(os.path.dirname(os.path.dirname(here)))
     ours = importlib.machinery.PathFinder.find_spec("torchpace", [installed_in])
-    if ours and sys.version_info[:2] >= (3, 8) and "torchpace" not in sys.modules:  # noqa: UP036
+    if ours and sys.version_info[:2] >= (3, 8) and "torchpace" not in sys.modules:
         _load(ours)
         importlib.import_module("torchpace.boot.attach").attach()
     if theirs:

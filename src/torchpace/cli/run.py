@@ -1,0 +1,40 @@
+"""`torchpace run`."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchpace.boot.settings import Settings
+from torchpace.cli.failure import Failure
+from torchpace.cli.job_words import job_command
+from torchpace.runner.launch import NOTHING_ATTACHED, launch
+from torchpace.runner.signals import exit_as
+from torchpace.speedups.engine.catalog import check_names
+from torchpace.speedups.engine.ledger import read_entries, summarize
+
+
+def run(
+    context: typer.Context,
+    exact: Annotated[bool, typer.Option("--exact", help="Only bit-identical speed-ups.")] = False,
+    off: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Turn a speed-up off; repeatable.")
+    ] = None,
+) -> None:
+    """Run the same script, with the same mathematics, faster."""
+    command = job_command(context)
+    turned_off = tuple(name for names in off or [] for name in names.split(","))
+    try:
+        check_names(turned_off)
+    except ValueError as error:
+        raise Failure(str(error)) from error
+    with tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True) as folder:
+        settings = Settings(folder, accelerate=True, exact=exact, off=turned_off)
+        returncode = launch(command, settings)
+        if Path(folder, "attached").exists():
+            print(summarize(read_entries(Path(folder))), file=sys.stderr)
+        else:
+            print(f"torchpace: {NOTHING_ATTACHED}", file=sys.stderr)
+    exit_as(returncode)

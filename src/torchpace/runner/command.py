@@ -1,0 +1,59 @@
+"""From what the user typed to the command that we start."""
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class BadCommand(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: tuple[str, ...]
+    name: str  # the script, module or program, for titles
+
+    @property
+    def option_names(self) -> list[str]:
+        """Values can be secrets, so a recording keeps only these."""
+        options = [word for word in self.argv[1:] if word.startswith("-") and len(word) > 1]
+        long = [word.partition("=")[0] for word in options if word.startswith("--")]
+        return long + [word[:2] for word in options if word[1].isalpha()]
+
+
+def parse_command(words: list[str]) -> Command:
+    """`SCRIPT ARGS`, `-m MODULE ARGS` or `-- ANY COMMAND`."""
+    match words:
+        case ["-m", module, *_]:
+            return Command((sys.executable, *words), module)
+        case ["--", program, *arguments]:
+            found = shutil.which(program)
+            if not found and program.endswith(".py"):
+                return parse_command([program, *arguments])
+            if not found:
+                raise BadCommand(f"{program}: no such command, or it is not executable.")
+            scripts = [word for word in arguments if word.endswith(".py") and os.path.isfile(word)]
+            # Windows looks in our own interpreter's folder before PATH, so say which we mean.
+            start = found if sys.platform == "win32" else program
+            return Command((start, *arguments), Path(scripts[0] if scripts else program).name)
+        case [script, *_] if not script.startswith("-"):
+            _check_script(script)
+            return Command((sys.executable, *words), Path(script).name)
+    raise BadCommand("Say what to run: SCRIPT ARGS, -m MODULE ARGS, or -- ANY COMMAND.")
+
+
+def _check_script(script: str) -> None:
+    as_command = f"To run a command, put -- before it: torchpace VERB -- {script} ..."
+    if not os.path.exists(script):
+        hint = f" {as_command}" if shutil.which(script) else ""
+        raise BadCommand(f"{script}: no such script.{hint}")
+    if script.endswith(".ipynb"):
+        raise BadCommand(
+            f"{script} is a notebook. Inside it, use torchpace.watch() or torchpace.accelerate()."
+        )
+    if re.search(r"\.(sh|bat|cmd|exe)$|^python[\d.]*$", Path(script).name):
+        raise BadCommand(f"{script} is not a Python script. {as_command}")

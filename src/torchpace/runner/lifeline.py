@@ -1,0 +1,37 @@
+"""Ties the job's life to ours, so that killing us is the same as killing `python`."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_EXTENDED_LIMIT_INFORMATION = 9
+_KILL_ON_JOB_CLOSE = 0x2000
+
+
+def start_tied(
+    argv: tuple[str, ...], **options: Any
+) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
+    """The started process, and a function that frees what it deliberately left running."""
+    if sys.platform == "linux":
+        prctl = ctypes.CDLL(None).prctl
+        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay in our tree, where we find them
+        options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    child = subprocess.Popen(argv, close_fds=False, **options)
+    if sys.platform == "win32":
+        kernel = ctypes.windll.kernel32
+        job = kernel.CreateJobObjectW(None, None)
+
+        def set_flags(flags: int) -> None:
+            # JOBOBJECT_EXTENDED_LIMIT_INFORMATION: 144 bytes, with LimitFlags at byte 16.
+            limits = (ctypes.c_uint32 * 36)(0, 0, 0, 0, flags)
+            kernel.SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, limits, 144)
+
+        set_flags(_KILL_ON_JOB_CLOSE)
+        kernel.AssignProcessToJobObject(job, int(child._handle))
+        return child, lambda: set_flags(0)
+    return child, lambda: None
