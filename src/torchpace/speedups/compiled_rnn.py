@@ -1,0 +1,36 @@
+"""Runs `nn.GRU`, `nn.LSTM` and `nn.RNN` on the CPU as one compiled loop, forward and backward.
+
+## What it does
+
+Stock torch takes most recurrent layers through autograd one time step at a time, and builds a
+whole weight gradient at each. Here a layer is one matrix product for its inputs, one compiled
+loop over time, and one product for each weight gradient. The loop runs on torch's own threads.
+Dropout between layers draws the same masks.
+
+## When it applies
+
+To float32 layers with any number of layers, one direction or both, `batch_first`, carried state
+and packed sequences. Subclasses, hooks, parametrizations and DDP see no difference.
+
+## Falls back
+
+For an LSTM with `proj_size`, other dtypes, autocast, `torch.func`, `torch.compile` and tracing,
+and for sequences so short that stock is as fast. Double backward and batched gradients run the
+layer again with stock code.
+"""
+
+import functools
+
+import torch
+
+from torchpace.speedups.engine.catalog import Exactness
+from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.recurrent.cells import CELLS
+from torchpace.speedups.recurrent.stack import run_stack
+
+EXACTNESS = Exactness.ROUNDING
+
+
+def install(speedup: Speedup) -> None:
+    for cell in CELLS:
+        speedup.replace(torch._VF, cell.operator, functools.partial(run_stack, cell))
