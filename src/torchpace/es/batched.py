@@ -1,0 +1,100 @@
+"""Steps that replay a call with torch's own operators: on any device, for any operator."""
+
+import math
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from torchpace.es.chunk import Chunk, Step
+from torchpace.es.graph import Call, NeedsLoop, Value
+
+LINEAR_IN_WEIGHTS = frozenset(["linear", "conv1d", "conv2d", "conv3d"])
+# What torch raises for an operation that `vmap` cannot batch, or that a member makes fail.
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
+# On a CPU, `vmap` wins only while dispatch costs more than the arithmetic.
+_VMAP_BYTES, _VMAP_CONVOLUTION_BYTES = 65_536, 8_192
+
+
+def batched_step(call: Call, parameters: list[torch.Tensor]) -> Step:
+    replay = _Replay(call, parameters[0].is_cpu)
+    run = replay.run
+    if call.name in LINEAR_IN_WEIGHTS and can_mirror(call.args) and not _has_keyword_tensors(call):
+        centre = replay.apply(*(parameters[v.stream] for v in call.reads if v.stream is not None))
+
+        def run(chunk: Chunk) -> None:
+            (changes,) = replay.over([chunk.changes(v) for v in call.reads])
+            both = changes.new_empty((len(changes), 2, *changes.shape[1:]))
+            torch.add(centre[0], changes, out=both[:, 0])
+            torch.sub(centre[0], changes, out=both[:, 1])
+            chunk.put(call.results[0], stacked=both.flatten(0, 1))
+
+    return Step(call.reads, call.results, run, in_lanes=False)
+
+
+def _has_keyword_tensors(call: Call) -> bool:
+    return any(isinstance(option, Value | torch.Tensor) for option in call.kwargs.values())
+
+
+def can_mirror(args: tuple[Any, ...]) -> bool:
+    """Whether layer(inputs, weight, bias) is the centre's result plus or minus one product."""
+    if len(args) < 2 or not isinstance(args[0], torch.Tensor) or args[0].dtype.itemsize < 4:
+        return False
+    return all(
+        operand is None or (isinstance(operand, Value) and operand.stream is not None)
+        for operand in args[1:3]
+    )
+
+
+class _Replay:
+    def __init__(self, call: Call, on_cpu: bool) -> None:
+        self.call = call
+        self.leaves, self.structure = tree_flatten((call.args, call.kwargs))
+        self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, Value)]
+        limit = _VMAP_CONVOLUTION_BYTES if call.name.startswith("conv") else _VMAP_BYTES
+        largest = max(value.bytes for value in call.reads + call.results)
+        self.vmaps = largest <= (limit if on_cpu else math.inf)
+
+    def apply(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
+        """The call's results for one member."""
+        leaves = self.leaves.copy()
+        for place, tensor in zip(self.places, tensors):
+            leaves[place] = tensor
+        if self.call.mutates:
+            leaves[0] = leaves[0].clone()
+        args, kwargs = tree_unflatten(leaves, self.structure)
+        returned = self.call.function(*args, **kwargs)
+        if self.call.mutates:
+            return [leaves[0]]
+        return [leaf for leaf in tree_leaves(returned) if leaf is not None]
+
+    def run(self, chunk: Chunk) -> None:
+        reads, results = self.call.reads, self.call.results
+        if self.vmaps and (stacks := self._vmapped([chunk.stacked(value) for value in reads])):
+            for value, stacked in zip(results, stacks):
+                chunk.put(value, stacked=stacked)
+        else:
+            columns = self._in_turn([chunk.members(value) for value in reads])
+            for value, members in zip(results, columns):
+                chunk.put(value, members=members)
+
+    def over(self, stacks: list[torch.Tensor]) -> list[torch.Tensor]:
+        batched = self.vmaps and len(stacks[0]) > 1 and self._vmapped(stacks)
+        return batched or [torch.stack(members) for members in self._in_turn(stacks)]
+
+    def _vmapped(self, stacks: list[torch.Tensor]) -> list[torch.Tensor]:
+        try:
+            return torch.vmap(self.apply)(*stacks)
+        except REFUSALS:
+            self.vmaps = False
+            return []
+
+    def _in_turn(self, operands: list[Any]) -> list[Any]:
+        shapes = [value.shape for value in self.call.results]
+        try:
+            rows = [self.apply(*member) for member in zip(*operands)]
+        except REFUSALS as error:
+            raise NeedsLoop(f"`{self.call.name}` could not be replayed ({error})") from error
+        if any([tensor.shape for tensor in row] != shapes for row in rows):
+            raise NeedsLoop(f"`{self.call.name}` gives members results of different shapes")
+        return list(zip(*rows))

@@ -1,0 +1,98 @@
+"""Finds the calls after a layer that its kernel can do before it stores a result."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torchpace.es.graph import Call, Graph, Value
+
+
+@dataclass
+class Ending:
+    """A layer, then at most: adding a residual or max-pooling, and ReLU."""
+
+    result: Value
+    residual: Value | None = None
+    window: tuple[int, int] = (1, 1)
+    rectifies: bool = False
+
+
+class Fusion:
+    def __init__(self, graph: Graph) -> None:
+        self.readers: dict[Value, list[Call | None]] = defaultdict(list)
+        for call in graph.calls:
+            for value in call.reads:
+                self.readers[value].append(call)
+        for value in graph.outputs:
+            self.readers[value].append(None)
+        self.taken: set[Call] = set()
+        self.last: dict[Call, Call] = {}  # a layer's step runs in the place of its last call
+        self.in_lanes: set[Value] = set()
+        self.owned: set[Value] = set()  # a kernel's own output, which nothing else views
+
+    def ending(
+        self, layer: Call, adds: bool, pools: Callable[[tuple[int, int]], bool] | None = None
+    ) -> Ending:
+        """Take over the calls that follow `layer`."""
+        ending = Ending(layer.results[0])
+        while (call := self._sole_reader(ending.result)) and call not in self.taken:
+            untouched = not ending.residual and ending.window == (1, 1)
+            if call.name == "relu":
+                ending.rectifies = True
+            elif adds and untouched and not ending.rectifies and _is_plain_sum(call):
+                (ending.residual,) = (value for value in call.reads if value is not ending.result)
+            elif pools and untouched and (window := _tiling_window(call)) and pools(window):
+                ending.window = window
+            else:
+                break
+            self.taken.add(call)
+            self.last[layer] = call
+            ending.result = call.results[0]
+        self.owned.add(ending.result)
+        return ending
+
+    def may_overwrite(self, value: Any) -> bool:
+        return value in self.owned and self._sole_reader(value) is not None
+
+    def _sole_reader(self, value: Value) -> Call | None:
+        readers = self.readers[value]
+        return readers[0] if len(readers) == 1 else None
+
+
+def pair(setting: Any, leading: int | None = None) -> tuple[int, int]:
+    """A layer's setting for height and width. A 1-D layer's height has the setting `leading`."""
+    numbers = [setting] if isinstance(setting, int) else list(setting)
+    return int(numbers[0] if leading is None else leading), int(numbers[-1])
+
+
+@dataclass(frozen=True)
+class MaxPool:
+    """The arguments of `max_pool1d` and `max_pool2d`."""
+
+    input: Any
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
+    dilation: Any = 1
+    ceil_mode: bool = False
+    return_indices: bool = False
+
+
+def _is_plain_sum(call: Call) -> bool:
+    if call.name != "add" or call.kwargs or len(call.reads) != 2 or len(call.args) != 2:
+        return False
+    left, right = call.reads
+    return (left.shape, left.dtype) == (right.shape, right.dtype)
+
+
+def _tiling_window(call: Call) -> tuple[int, int] | None:
+    """The window of a max-pool whose windows neither overlap nor leave the image."""
+    if call.name != f"max_pool{len(call.reads[0].shape) - 2}d" or len(call.results) != 1:
+        return None
+    pool, leading = MaxPool(*call.args, **call.kwargs), 1 if call.name == "max_pool1d" else None
+    window = pair(pool.kernel_size, leading)
+    tiles = pair(pool.stride or pool.kernel_size, leading) == window and not pool.ceil_mode
+    return (
+        window if tiles and pair(pool.padding) == (0, 0) and pair(pool.dilation) == (1, 1) else None
+    )

@@ -1,0 +1,51 @@
+"""The part of a forward pass that differs between members, as a list of calls."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+
+class NeedsLoop(Exception):
+    """Members have to be run one at a time, for the reason given."""
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor that depends on trained parameters. Other tensors are constants of the graph."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    stream: int | None = None  # set for a trained parameter itself
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Call:
+    name: str
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    results: list[Value]
+    mutates: bool = False  # it writes its result into its first argument
+    reads: list[Value] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.reads = values_in((self.args, self.kwargs))
+
+
+@dataclass(frozen=True)
+class Graph:
+    parameters: list[torch.Tensor]
+    calls: list[Call]
+    outputs: list[Value]
+
+
+def values_in(tree: Any) -> list[Value]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)]

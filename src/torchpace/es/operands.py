@@ -1,0 +1,42 @@
+"""How a step hands tensors to a kernel, whether members share them or each has its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torchpace.es.chunk import Chunk, to_lanes
+from torchpace.es.graph import Value
+
+# Gives a contiguous tensor with a row for each member, or one row for all.
+Operand = Callable[[Chunk], torch.Tensor]
+
+
+def activations(source: Value | torch.Tensor) -> Operand:
+    if isinstance(source, Value):
+        return lambda chunk: chunk.lanes(source)
+    shared = to_lanes(source[None])
+    return lambda chunk: shared
+
+
+def weights(source: Value | torch.Tensor) -> Operand:
+    if isinstance(source, Value):
+        return lambda chunk: chunk.stacked(source).contiguous()
+    shared = source[None].contiguous()
+    return lambda chunk: shared
+
+
+def or_filled(source: Any, size: int, number: float) -> Value | torch.Tensor:
+    """A bias or a gain, or the one that does nothing where the layer has none."""
+    if source is None:
+        return torch.full((size,), number, dtype=torch.float32, device="cpu")
+    return source
+
+
+def located(rows: torch.Tensor) -> tuple[int, int]:
+    """The address and the step between members. The caller keeps `rows` alive."""
+    return rows.data_ptr(), rows.numel() // len(rows) if len(rows) > 1 else 0
+
+
+def address(chunk: Chunk, value: Value | None) -> int:
+    return chunk.lanes(value).data_ptr() if value else 0

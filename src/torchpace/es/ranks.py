@@ -1,0 +1,85 @@
+"""Shares a population between the ranks of `torch.distributed`."""
+
+import atexit
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from torchpace.es.noise import Noise
+from torchpace.es.population import split
+
+
+class Ranks:
+    """With one process, or `distributed=False`, there is one rank and nothing is sent."""
+
+    def __init__(self, distributed: Any, device: torch.device) -> None:
+        self.device = device
+        self.group = None if isinstance(distributed, bool) else distributed
+        self.rank, self.count = 0, 1
+        if distributed is False or not dist.is_available():
+            return
+        if not dist.is_initialized() and _launched_as_a_rank():
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            dist.init_process_group(
+                "nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
+            )
+            atexit.register(_leave)
+        if dist.is_initialized():
+            self.rank, self.count = dist.get_rank(self.group), dist.get_world_size(self.group)
+
+    def share(self, pairs: int) -> range:
+        return split(range(pairs), self.count)[self.rank]
+
+    def agree(self, model: nn.Module, seed: int, settings: dict[str, Any]) -> int:
+        """Start every rank from the first one's weights and buffers, and return its seed."""
+        if self.count == 1:
+            return seed
+        # GPUs of different models draw different noise from one seed.
+        sample = Noise(0, 0, 1).change(
+            torch.empty(1 << 21, dtype=torch.float32, device=self.device), 0, 0
+        )
+        tensors = [*model.parameters(), *model.buffers()]
+        ours = {
+            **settings,
+            "model": [(tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in tensors],
+            "kind of device": sample[-8:].tolist(),
+        }
+        everyone: list[Any] = [None] * self.count
+        dist.all_gather_object(everyone, (seed, ours), self.group)
+        for name in ours:
+            if any(theirs[name] != ours[name] for _, theirs in everyone):
+                raise ValueError(f"every rank must have the same {name}")
+        first = dist.get_global_rank(self.group or dist.group.WORLD, 0)
+        for tensor in tensors:
+            sent = tensor.detach().to(self._wire()).contiguous()
+            dist.broadcast(sent, first, self.group)
+            tensor.detach().copy_(sent)
+        return everyone[0][0]
+
+    def gather(self, values: torch.Tensor, first: int, total: int) -> torch.Tensor:
+        """All ranks' values, each rank's from its `first` place on."""
+        if self.count == 1:
+            return values
+        everyone = torch.zeros(total, dtype=values.dtype, device=self._wire())
+        everyone[first : first + len(values)] = values
+        dist.all_reduce(everyone, group=self.group)
+        return everyone.cpu()
+
+    def _wire(self) -> torch.device:
+        if "gloo" in dist.get_backend_config(self.group):
+            return torch.device("cpu")
+        return self.device if self.device.type != "cpu" else torch.device("cuda")
+
+
+def _launched_as_a_rank() -> bool:
+    launched = all(name in os.environ for name in ("RANK", "MASTER_ADDR", "MASTER_PORT"))
+    return launched and int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

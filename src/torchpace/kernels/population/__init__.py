@@ -1,0 +1,6 @@
+"""Forward passes of many members of a population, and the noise that makes them differ.
+
+Activations are laid out as [member, block, *features, LANES]: each block holds LANES samples of
+the batch, one to a vector lane. Every weight is then one scalar applied to a whole vector, so no
+channel count is awkward and no weights need packing. Arguments that name tensors are addresses.
+"""

@@ -1,0 +1,35 @@
+import copy
+
+import pytest
+import torch
+
+import torchpace
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def mean_square(outputs):
+    """Sensitive to where each number is, so that a wrong layout cannot pass."""
+    places = torch.arange(outputs.numel(), device=outputs.device).reshape(outputs.shape)
+    return (outputs - (places * 0.37).sin()).square().mean()
+
+
+@pytest.fixture(scope="session")
+def same_as_loop():
+    """Step once, check every member's fitness against a plain loop, and give the generation."""
+
+    def check(model, inputs, loss=mean_square, population=6, sigma=0.05, tolerance=2e-5):
+        strategy = torchpace.EvolutionStrategy(model, population, sigma, seed=1)
+        arguments = inputs if isinstance(inputs, tuple) else (inputs,)
+        with torch.no_grad():
+            expected = [
+                -float(loss(member(*copy.deepcopy(arguments)))) for member in strategy.ask()
+            ]
+        generation = strategy.step(inputs, loss)
+        assert generation.fitness.tolist() == pytest.approx(expected, rel=tolerance, nan_ok=True)
+        return generation
+
+    return check
