@@ -1,0 +1,131 @@
+"""Find a batch's samples through any nesting of `Subset` and `ConcatDataset`, and read them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
+
+from torchpace.data.fetching.collate import laid_out_like
+
+Reader = Callable[[Any, np.ndarray], list[Tensor]]  # a dataset and indices, to collated fields
+_FEWEST_IN_A_PART = 3
+
+
+class NotGatherable(Exception):
+    """The batch must be fetched sample by sample, which also raises any error as torch does."""
+
+
+def getter_of(dataset: Any) -> str:
+    """The full name of the one function that makes `dataset`'s samples; empty if there are two."""
+    getter = getattr(type(dataset), "__getitem__", None)
+    bulk_getter = getattr(dataset, "__getitems__", None)
+    if bulk_getter and getattr(bulk_getter, "__func__", None) is not Subset.__getitems__:
+        return ""
+    return f"{getattr(getter, '__module__', '')}.{getattr(getter, '__qualname__', '')}"
+
+
+_SUBSET, _CONCAT, TENSORS = (
+    f"{kind.__module__}.{kind.__name__}.__getitem__"
+    for kind in (Subset, ConcatDataset, TensorDataset)
+)
+
+
+def leaves_of(dataset: Any) -> Iterator[Any]:
+    """The datasets that really hold `dataset`'s samples."""
+    getter = getter_of(dataset)
+    if getter == _SUBSET:
+        yield from leaves_of(dataset.dataset)
+    elif getter == _CONCAT:
+        for part in dataset.datasets:
+            yield from leaves_of(part)
+    else:
+        yield dataset
+
+
+def gather(dataset: Any, keys: Any, read: Reader) -> list[Tensor]:
+    try:
+        return _gather(dataset, _as_indices(keys), read)
+    except IndexError as error:
+        raise NotGatherable from error
+
+
+def read_tensors(dataset: Any, indices: np.ndarray) -> list[Tensor]:
+    if not holds_plain_tensors(dataset):
+        raise NotGatherable
+    return [rows_of(tensor, indices) for tensor in dataset.tensors]
+
+
+def holds_plain_tensors(dataset: Any) -> bool:
+    return all(
+        type(tensor) is Tensor
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
+        for tensor in dataset.tensors
+    )
+
+
+def rows_of(tensor: Tensor, indices: np.ndarray) -> Tensor:
+    try:
+        return tensor.index_select(0, torch.from_numpy(indices).to(tensor.device))
+    except RuntimeError as error:  # out of range, or a dtype that it lacks
+        raise NotGatherable from error
+
+
+def picked(values: Sequence[Any], indices: np.ndarray) -> Any:
+    if type(values) is Tensor:
+        return rows_of(values, indices)
+    if isinstance(values, np.ndarray):
+        return values[indices]
+    return list(map(values.__getitem__, indices.tolist()))
+
+
+def _gather(dataset: Any, indices: np.ndarray, read: Reader) -> list[Tensor]:
+    getter = getter_of(dataset)
+    if getter == _SUBSET:
+        return _gather(dataset.dataset, _as_indices(picked(dataset.indices, indices)), read)
+    if getter == _CONCAT:
+        return _gather_parts(dataset, indices, read)
+    return read(dataset, indices)
+
+
+def _gather_parts(dataset: ConcatDataset, indices: np.ndarray, read: Reader) -> list[Tensor]:
+    starts = np.array([0, *dataset.cumulative_sizes])
+    owners = np.searchsorted(starts, indices, side="right") - 1
+    parts = sorted(set(owners.tolist()))
+    if len(parts) == 1:
+        return _gather(dataset.datasets[parts[0]], indices - starts[parts[0]], read)
+    if len(parts) > max(4, len(indices) // _FEWEST_IN_A_PART):
+        raise NotGatherable
+    fields: list[Tensor] = []
+    for part in parts:
+        places = np.flatnonzero(owners == part)
+        pieces = _gather(dataset.datasets[part], indices[places] - starts[part], read)
+        fields = fields or [laid_out_like(piece, len(indices)) for piece in pieces]
+        if list(map(_form, pieces)) != list(map(_form, fields)):
+            raise NotGatherable
+        for field, piece in zip(fields, pieces):
+            field[places] = piece
+    return fields
+
+
+def _form(batch: Tensor) -> tuple[Any, ...]:
+    return batch.dtype, batch.device, batch.shape[1:], batch.stride()
+
+
+def _as_indices(keys: Any) -> np.ndarray:
+    if type(keys) in (list, tuple, range) and keys:
+        kinds = set(map(type, keys))
+        if kinds == {Tensor} and {(key.ndim, key.dtype) for key in keys} == {(0, torch.int64)}:
+            keys = torch.stack(keys)
+        elif kinds <= {int, np.int64, np.int32}:
+            keys = np.array(keys)
+    if type(keys) is Tensor and keys.is_cpu:
+        keys = keys.numpy()
+    if type(keys) is not np.ndarray or keys.ndim != 1 or keys.dtype.kind != "i":
+        raise NotGatherable
+    if not len(keys) or keys.min() < 0:
+        raise NotGatherable
+    return keys.astype(np.int64, order="C")

@@ -1,0 +1,73 @@
+"""torchvision's datasets of stored images, read as uint8 batches without a PIL image for each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from torchpace.data.fetching.collate import quick_collate
+from torchpace.data.fetching.gather import NotGatherable, getter_of, picked
+
+
+class _Storage(NamedTuple):
+    axes: str  # of one image in `data`
+    labels: str  # the attribute that holds them
+    as_int: bool  # whether `__getitem__` passes each through `int`
+
+
+_STORAGES = {
+    f"torchvision.datasets.{name}.__getitem__": storage
+    for name, storage in {
+        "mnist.MNIST": _Storage("HW", "targets", True),
+        "mnist.QMNIST": _Storage("HW", "targets", False),
+        "usps.USPS": _Storage("HW", "targets", True),
+        "cifar.CIFAR10": _Storage("HWC", "targets", False),
+        "svhn.SVHN": _Storage("CHW", "labels", True),
+        "stl10.STL10": _Storage("CHW", "labels", True),
+    }.items()
+}
+
+
+def stores_images(dataset: Any) -> bool:
+    storage = _STORAGES.get(getter_of(dataset))
+    if storage is None or not isinstance(dataset.data, Tensor | np.ndarray):
+        return False
+    shape = dataset.data.shape[1:]
+    return (
+        str(dataset.data.dtype) in ("uint8", "torch.uint8")
+        and len(shape) == len(storage.axes)
+        and dict(zip(storage.axes, shape)).get("C", 3) == 3
+        and getattr(dataset, storage.labels) is not None
+    )
+
+
+def read_images(dataset: Any, indices: np.ndarray) -> Tensor:
+    """As [N, C, H, W], in the strides that they are stored in."""
+    images, axes = (
+        torch.as_tensor(picked(dataset.data, indices)),
+        _STORAGES[getter_of(dataset)].axes,
+    )
+    if axes == "HW":
+        return images.unsqueeze(1)
+    return images.permute(0, 3, 1, 2) if axes == "HWC" else images
+
+
+def read_labels(dataset: Any, indices: np.ndarray) -> Tensor:
+    storage = _STORAGES[getter_of(dataset)]
+    labels, as_int = picked(getattr(dataset, storage.labels), indices), storage.as_int
+    if not as_int and getattr(dataset, "compat", False):  # QMNIST keeps eight numbers an image
+        labels, as_int = labels[:, 0].clone(), True
+    if type(labels) is Tensor and labels.ndim == 1 and as_int and not dataset.target_transform:
+        return labels.long()
+    return collate_labels(dataset, list(map(int, labels) if as_int else labels))
+
+
+def collate_labels(dataset: Any, labels: list[Any]) -> Tensor:
+    if dataset.target_transform is not None:
+        labels = list(map(dataset.target_transform, labels))
+    collated = quick_collate(labels, default_collate)
+    if type(collated) is not Tensor:
+        raise NotGatherable
+    return collated

@@ -1,0 +1,106 @@
+"""Describe many tensors at once, a column at a time: a Python loop costs far more."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchpace.data.transfer.blocks import ALIGNMENT
+from torchpace.data.transfer.table import Layout, groups_of
+
+_Storage: Any = torch._C.StorageBase
+
+
+class Census:
+    """The ordinary CPU tensors among those given, and their storages.
+
+    By tensor: `positions` among those given, `tensors`, `layout`, `start`, `storage`.
+    By storage: `addresses`, `sizes`, `first` (a tensor on it), `users` (how many are on it).
+    """
+
+    def __init__(self, given: list[Tensor]) -> None:
+        ordinary = _is_ordinary(given)
+        tensors = list(itertools.compress(given, ordinary.tolist()))
+        storages = list(map(Tensor.untyped_storage, tensors))
+        sizes = _column(_Storage.nbytes, storages)
+        kept = (sizes > 0) & (_column(_Storage.is_shared, storages) == 0)
+        if not kept.all():
+            tensors = list(itertools.compress(tensors, kept.tolist()))
+            storages, sizes = list(itertools.compress(storages, kept.tolist())), sizes[kept]
+        self.positions, self.tensors = np.flatnonzero(ordinary)[kept], tensors
+        _, self.first, self.storage, self.users = np.unique(
+            _column(id, storages), return_index=True, return_inverse=True, return_counts=True
+        )
+        self.storages: list[Any] = [storages[tensor] for tensor in self.first.tolist()]
+        self.sizes = sizes[self.first]
+        self.addresses = _column(_Storage.data_ptr, self.storages)
+        self.start = _column(Tensor.storage_offset, tensors)
+        self.layouts, self.layout = self._layouts(sizes)
+
+    def _layouts(self, sizes: np.ndarray) -> tuple[list[Layout], np.ndarray]:
+        descriptions = zip(
+            map(attrgetter("dtype"), self.tensors),
+            map(Tensor.size, self.tensors),
+            map(Tensor.stride, self.tensors),
+            sizes.tolist(),
+            (self.users[self.storage] > 1).tolist(),
+        )
+        first_with: dict[Any, int] = {}
+        firsts = np.fromiter(map(first_with.setdefault, descriptions, itertools.count()), np.int64)
+        layouts = [Layout(dtype, tuple(shape), *rest) for dtype, shape, *rest in first_with]
+        return layouts, np.searchsorted(np.array(list(first_with.values())), firsts)
+
+    def holders(self, storages: np.ndarray) -> tuple[np.ndarray, dict[int, list[Tensor]]]:
+        """Which of `storages` belong to one tensor alone; and, for each of the others whose every
+        holder we can name, those tensors. A view's base holds its storage too."""
+        objects = [self.storages[storage] for storage in storages.tolist()]
+        pointers = list(map(attrgetter("_cdata"), objects))
+        counts = _column(torch._C._storage_Use_Count, pointers) - 1  # one is the Python object's
+        owners = [self.tensors[tensor] for tensor in self.first[storages].tolist()]
+        alone = (counts == 1) & (_column(Tensor._use_count, owners) == 1)
+        expected = dict(zip(storages[~alone].tolist(), counts[~alone].tolist()))
+        named = {}
+        candidates = np.flatnonzero(np.isin(self.storage, storages[~alone]))
+        for group in groups_of(self.storage[candidates]):
+            storage = self.storage.item(candidates[group[0]])
+            views = [self.tensors[tensor] for tensor in candidates[group].tolist()]
+            bases = [base for view in views if (base := view._base) is not None]
+            found = {id(tensor): tensor for tensor in views + bases}.values()
+            if len(found) == expected[storage] and all(
+                type(tensor) is Tensor and tensor.untyped_storage() is self.storages[storage]
+                for tensor in found
+            ):
+                named[storage] = list(found)
+        return alone, named
+
+    def allocated_by_torch(self) -> np.ndarray:
+        """By storage: false where the memory may be a NumPy array's, which must stay linked."""
+        resizable = _column(_Storage.resizable, self.storages) > 0
+        # `torch.load` gives fixed storages too. Its allocations are aligned, and never touch.
+        order = np.argsort(self.addresses[~resizable])
+        addresses, sizes = self.addresses[~resizable][order], self.sizes[~resizable][order]
+        loaded = (
+            len(order) >= 32
+            and not (addresses % ALIGNMENT).any()
+            and (np.diff(addresses) > sizes[:-1]).all()
+        )
+        return resizable | loaded
+
+
+def _is_ordinary(tensors: list[Tensor]) -> np.ndarray:
+    # One number tells device, layout, quantisation, nesting and lazy conjugation.
+    def keys(tensors: Iterable[Tensor]) -> np.ndarray:
+        key_sets = map(torch._C._dispatch_keys, tensors)
+        return np.fromiter(map(torch._C.DispatchKeySet.raw_repr, key_sets), np.uint64)
+
+    examples = [torch.inference_mode(mode)(torch.empty)(1, device="cpu") for mode in (False, True)]
+    no_grad = _column(attrgetter("requires_grad"), tensors) == 0
+    return np.isin(keys(tensors), keys(examples)) & no_grad
+
+
+def _column(read: Callable[[Any], int], objects: list[Any]) -> np.ndarray:
+    return np.fromiter(map(read, objects), np.int64, len(objects))

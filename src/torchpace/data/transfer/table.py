@@ -1,0 +1,106 @@
+"""Where each tensor lies in the blocks, as columns, and how to make it again from them."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from torchpace.data.transfer.blocks import Block
+
+ROW = np.dtype([("block", "i4"), ("layout", "i4"), ("offset", "i8"), ("start", "i8")])
+NOT_PACKED = -1
+_NUMPY_NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64 complex64 complex128"
+NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in _NUMPY_NAMES.split()}
+
+
+class Layout(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    storage_bytes: int
+    aliased: bool  # other tensors view the same storage
+
+    def fills_storage(self) -> bool:
+        last = sum((size - 1) * step for size, step in zip(self.shape, self.stride))
+        return all(self.shape) and (last + 1) * self.dtype.itemsize == self.storage_bytes
+
+
+@dataclass
+class Table:
+    """Row i says where tensor i is: `offset` of its storage in a block, `start` in that storage."""
+
+    blocks: list[Block]
+    layouts: list[Layout]
+    rows: np.ndarray
+    others: dict[int, torch.Tensor]  # those that are left to torch's own sharing, by row
+    _makers: dict[tuple[int, int], Callable] = field(default_factory=dict)
+    _aliased: dict[tuple[int, int, int], torch.UntypedStorage] = field(default_factory=dict)
+
+    def tensor(self, row: int) -> torch.Tensor:
+        block, layout, offset, start = self.rows.item(row)
+        return (
+            self.others[row] if block == NOT_PACKED else self._maker(block, layout)(offset, start)
+        )
+
+    def tensors(self, rows: np.ndarray) -> list[torch.Tensor]:
+        """As `tensor` for each of `rows`, at half the cost."""
+        made = np.empty(len(rows), object)
+        chosen = self.rows[rows]
+        for group in groups_of(chosen["block"].astype("i8") << 32 | chosen["layout"]):
+            alike = chosen[group]
+            block, layout, _, _ = alike.item(0)
+            if block == NOT_PACKED:
+                tensors = map(self.others.__getitem__, rows[group].tolist())
+            else:
+                make = self._maker(block, layout)
+                tensors = map(make, alike["offset"].tolist(), alike["start"].tolist())
+            made[group] = np.fromiter(tensors, object, len(group))
+        return made.tolist()
+
+    def _maker(self, block: int, layout: int) -> Callable[[int, int], torch.Tensor]:
+        if (block, layout) not in self._makers:
+            self._makers[block, layout] = self._new_maker(block, self.layouts[layout])
+        return self._makers[block, layout]
+
+    def _new_maker(self, number: int, layout: Layout) -> Callable[[int, int], torch.Tensor]:
+        block, aliased_storages = self.blocks[number], self._aliased
+        dtype, shape, stride, size, aliased = layout
+        if dtype in NUMPY_DTYPES and layout.fills_storage() and not aliased:
+            # The quickest way to a tensor with a storage of its own size.
+            strides = (1, *(step * dtype.itemsize for step in stride))
+            places: Any = np.ndarray(
+                (len(block) - size + 1, *shape), NUMPY_DTYPES[dtype], block, strides=strides
+            )
+            from_numpy = torch.from_numpy
+            return lambda offset, _: from_numpy(places[offset, ...])
+        whole, empty = block.storage(), torch.empty(0, dtype=dtype, device="cpu")
+
+        def make(offset: int, start: int) -> torch.Tensor:
+            storage = whole[offset : offset + size]
+            if aliased:
+                storage = aliased_storages.setdefault((number, offset, size), storage)
+            return empty.new().set_(storage, start, shape, stride)
+
+        return make
+
+
+def groups_of(keys: np.ndarray) -> list[np.ndarray]:
+    """For each distinct key, the positions that hold it."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Making millions of objects would otherwise set off one full collection after another."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,47 @@
+"""Collate numbers, lists of numbers and small NumPy arrays in one call for the whole batch.
+
+## What it does
+
+torch's `default_collate` wraps each NumPy array in a tensor before stacking, and builds one tensor
+for each position of a list of tokens. This converts each column in one call. Values, dtypes,
+strides and containers are the same.
+
+## When it applies
+
+To `default_collate`, in a loader or called directly, on tuples, lists and dicts of Python numbers,
+NumPy numbers and NumPy arrays of up to 16 kB.
+
+## Falls back
+
+For tensors, which torch already stacks in one call; for mixed types and other containers; and
+wholly once `default_collate_fn_map` has been changed.
+"""
+
+from functools import partial
+from typing import Any
+
+from torch.utils.data._utils import collate as collate_module
+
+from torchpace.speedups.engine.catalog import Exactness
+from torchpace.speedups.engine.checks import require_known_torch
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
+
+EXACTNESS = Exactness.IDENTICAL
+_FEWEST_SAMPLES = 8
+
+
+def install(speedup: Speedup) -> None:
+    require_known_torch()
+    from torchpace.data.fetching.collate import collation_is_stock, quick_collate
+
+    stock_map = collate_module.default_collate_fn_map
+    stock = partial(collate_module.collate, collate_fn_map=stock_map)
+
+    def collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
+        if type(batch) not in (list, tuple) or len(batch) < _FEWEST_SAMPLES:
+            raise Unsupported
+        if collate_fn_map is not stock_map or not collation_is_stock():
+            raise Unsupported("a table of types or a default device of the script's own")
+        return quick_collate(batch, stock)
+
+    speedup.replace(collate_module, "collate", collate)

@@ -1,0 +1,61 @@
+"""Send a dataset of many tensors to spawned workers as a few blocks of shared memory.
+
+## What it does
+
+Under the `spawn` and `forkserver` start methods (the defaults on Windows, macOS and Python 3.14),
+torch gives every tensor in a dataset its own shared-memory file. A long list of them takes minutes
+for each worker in each epoch, or dies with "too many open files". This copies them once into a few
+blocks, frees the originals, and sends each worker a table of where they are.
+
+Every tensor keeps its values, its strides and a storage of its own size. Views still alias each
+other, and an in-place edit reaches the parent and the other workers, as it does in stock torch.
+The blocks do not count against `/dev/shm` and have no file name, so none outlives a killed job.
+
+## When it applies
+
+To any process started with `spawn` or `forkserver` whose arguments hold 32 or more tensors.
+`fork` sends nothing, and is left alone.
+
+## Falls back
+
+Sparse, quantized, nested and CUDA tensors, and those already in shared memory, go torch's way. On
+a torch whose storages cannot be repointed, so does a tensor with a view outside the dataset.
+"""
+
+from multiprocessing import reduction
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from torchpace.speedups.engine.catalog import Exactness
+from torchpace.speedups.engine.checks import require_known_torch
+from torchpace.speedups.engine.fallback import Speedup
+
+EXACTNESS = Exactness.IDENTICAL
+_FEWEST_TENSORS = 32
+
+
+def install(speedup: Speedup) -> None:
+    require_known_torch()
+    stock_dump = reduction.dump
+
+    @speedup.guarded
+    def packed(parcel: Any) -> Any:
+        contents = parcel.packed()
+        speedup.applied()
+        return contents
+
+    # Not `speedup.replace`: pickling runs the user's code, so it cannot be tried a second time.
+    def dump(value: Any, file: Any, protocol: int | None = None) -> None:
+        if not isinstance(value, BaseProcess):
+            return stock_dump(value, file, protocol)
+        from torchpace.data.transfer.parcel import Parcel
+
+        parcel = Parcel(value, protocol)
+        if not parcel.tensors:
+            file.write(parcel.stream.getbuffer())
+        else:
+            contents = packed(parcel) if len(parcel.tensors) >= _FEWEST_TENSORS else None
+            stock_dump(contents or parcel.unpacked(), file, protocol)
+
+    speedup.undo.callback(setattr, reduction, "dump", stock_dump)
+    reduction.dump = dump  # type: ignore[assignment]
