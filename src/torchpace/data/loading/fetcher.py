@@ -1,0 +1,106 @@
+"""Make one batch from its keys and its seed, the same in whichever thread or process."""
+
+import threading
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchpace.data.batched import BatchedTransform, batched
+from torchpace.data.fetching import vision
+from torchpace.data.fetching.gather import (
+    TENSORS,
+    NotGatherable,
+    Reader,
+    gather,
+    getter_of,
+    holds_plain_tensors,
+    leaves_of,
+    read_tensors,
+)
+from torchpace.data.loading.collation import Collation, transformed
+from torchpace.data.loading.folders import is_image_folder, read_folder
+
+_thread = threading.local()
+
+
+class Source(NamedTuple):
+    """All that a worker needs to make batches."""
+
+    dataset: Any
+    collation: Collation
+    in_batches: bool  # false with `batch_size=None`, when a key is one sample's
+
+
+class Fetcher:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._batch_transform = source.collation.transform()
+        self._transforms: dict[int, BatchedTransform] = {}  # by the id of each dataset of images
+        leaves = list(leaves_of(source.dataset))
+        self._gathers = (
+            source.in_batches and source.collation.is_default and all(map(self._recognise, leaves))
+        )
+        self.reads_files = self._gathers and any(map(is_image_folder, leaves))
+        # None of the user's code runs, so threads are safe and no global generator is drawn from.
+        self.is_compiled = (
+            self._gathers
+            and all(getattr(leaf, "target_transform", None) is None for leaf in leaves)
+            and (self._batch_transform is None or _is_compiled(self._batch_transform))
+        )
+
+    def _recognise(self, dataset: Any) -> bool:
+        if getter_of(dataset) == TENSORS:
+            return holds_plain_tensors(dataset)
+        if not (vision.stores_images(dataset) or is_image_folder(dataset)):
+            return False
+        if dataset.transform is None:
+            return False
+        transform = self._transforms[id(dataset)] = batched(dataset.transform)
+        return transform.compiled and transform.makes_tensors
+
+    def fetch(self, keys: Any, seed: int) -> Any:
+        generator = None
+        if self._transforms or self._batch_transform is not None:
+            if not hasattr(_thread, "generator"):
+                _thread.generator = torch.Generator()
+            generator = _thread.generator.manual_seed(seed ^ 0x5EED)  # not the global stream's
+        dataset, collation, in_batches = self.source
+        if self._gathers:
+            read = partial(self._read, generator=generator)
+            try:
+                fields = gather(dataset, keys, read)
+            except NotGatherable:
+                # Odd keys, or parts that do not match. Still our draws: this may be a thread.
+                samples = [self._sample(key, read) for key in keys]
+                return collation.collate(samples, self._batch_transform, generator)
+            return transformed(fields, self._batch_transform, generator)
+        if not in_batches:
+            samples = dataset[keys]
+        elif getattr(dataset, "__getitems__", None):
+            samples = dataset.__getitems__(keys)
+        else:
+            samples = [dataset[key] for key in keys]
+        return collation.collate(samples, self._batch_transform, generator)
+
+    def _read(self, dataset: Any, indices: np.ndarray, generator: Any) -> list[Tensor]:
+        transform = self._transforms.get(id(dataset))
+        if transform is None:
+            return read_tensors(dataset, indices)
+        if is_image_folder(dataset):
+            return read_folder(dataset, indices, transform, generator)
+        images = transform(vision.read_images(dataset, indices), generator=generator, pil=True)
+        return [images, vision.read_labels(dataset, indices)]
+
+    def _sample(self, key: Any, read: Reader) -> Any:
+        try:
+            return tuple(field[0] for field in gather(self.source.dataset, [key], read))
+        except NotGatherable:
+            pass
+        return self.source.dataset[key]
+
+
+def _is_compiled(transform: Any) -> bool:
+    return isinstance(transform, BatchedTransform) and transform.compiled
