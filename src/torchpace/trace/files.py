@@ -30,7 +30,7 @@ def find_traces(root: Path) -> list[TraceFile]:
         return [TraceFile(root, _as_text(root.absolute().parent.name), _worker(root))]
     found = []
     spans: dict[tuple[str, str], int] = {}
-    for path in sorted(filter(_is_trace, _files(root)), key=lambda path: natural_order(str(path))):
+    for path in sorted(filter(is_trace, _files(root)), key=lambda path: natural_order(str(path))):
         run = path.parent.relative_to(root).as_posix()
         key = (_as_text(root.resolve().name if run == "." else run), _worker(path))
         spans[key] = spans.get(key, 0) + 1
@@ -69,7 +69,7 @@ def _as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")
 
 
-def _is_trace(path: Path) -> bool:
+def is_trace(path: Path) -> bool:
     if HANDLER_NAME.fullmatch(path.name):
         return True
     try:

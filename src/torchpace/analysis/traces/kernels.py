@@ -51,8 +51,8 @@ def kernels_by_operator(calls: Calls) -> list[KernelByOperator]:
         kernels,
         groups,
         [trace.name_of(span) for span in groups.example(operator)],
-        [" × ".join(map(str, each.grid)) for each in work],
-        [" × ".join(map(str, each.block)) for each in work],
+        [" x ".join(map(str, each.grid)) for each in work],
+        [" x ".join(map(str, each.block)) for each in work],
         [each.registers for each in work],
         [each.shared_bytes for each in work],
     )

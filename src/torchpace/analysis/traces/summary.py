@@ -67,6 +67,10 @@ class TraceSummary(msgspec.Struct, frozen=True):
     modules: list[Module]
     memory_by_operator: list[OperatorMemory]
 
+    @property
+    def samples_per_step(self) -> int | None:
+        return (self.batch_size or 0) * (self.batches_per_step or 0) or None
+
 
 class TraceDetail(msgspec.Struct, frozen=True):
     """The long tables, which only the page and the CSV files need."""
@@ -155,6 +159,16 @@ def measure_trace(
         detail,
         lay_out(calls, timeline_spans) if timeline_spans else None,
     )
+
+
+def summed_over_steps(traces: list[TraceSummary], means: str) -> dict[str, float]:
+    """From a field of means per step, such as "breakdown_us", to totals over all the traces."""
+    totals: dict[str, float] = {}
+    for trace in traces:
+        if parts := getattr(trace, means):
+            for part, us in msgspec.structs.asdict(parts).items():
+                totals[part] = totals.get(part, 0) + us * trace.step_count
+    return totals
 
 
 def _activity(calls: Calls, windows: steps.Windows, own_kernels: np.ndarray) -> Activity:

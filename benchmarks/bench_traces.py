@@ -1,0 +1,152 @@
+"""`view --json` against torch-tb-profiler and Holistic Trace Analysis, as whole processes.
+
+Cases: cpu, gpu, old, hta, scale. The large traces are made once, under data/traces.
+"""
+
+import argparse
+import functools
+import gzip
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.pairs import PEERS_PYTHON, ROOT, TORCHPACE, interleaved, median_ratio
+
+PUBLIC = ROOT.parent / "shared" / "traces"
+LARGEST = PUBLIC / "HolisticTraceAnalysis" / "v100_nccl_memory" / "rank1.pt.trace.json.gz"
+OLD = PUBLIC / "kineto" / "resnet50_workers0" / "worker0.1623143089861.pt.trace.json.gz"
+MADE = ROOT / "data" / "traces"
+
+# Only what TensorBoard does before it builds any view.
+PLUGIN = """
+import sys, tempfile
+from torch_tb_profiler.profiler.data import RunProfileData
+RunProfileData.parse("worker", None, sys.argv[1], tempfile.gettempdir())
+"""
+HTA = """
+import os, sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=os.path.dirname(sys.argv[1]), include_last_profiler_step=True)
+analysis.get_temporal_breakdown(visualize=False)
+analysis.get_comm_comp_overlap(visualize=False)
+"""
+SHIFTED = re.compile(r'("ts": |"[Ee]xternal id": |"correlation": |"id": |ProfilerStep#)(\d+)')
+
+
+def cpu_trace() -> Path:
+    """ResNet-18 training with shapes, stacks and memory, as this torch writes it."""
+    path = MADE / "resnet18_cpu.pt.trace.json"
+    if not path.exists():
+        import torch
+        import torchvision
+
+        model = torchvision.models.resnet18()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.001, momentum=0.9)
+        with torch.profiler.profile(
+            schedule=torch.profiler.schedule(wait=0, warmup=1, active=90, repeat=1),
+            on_trace_ready=lambda profiler: profiler.export_chrome_trace(str(path)),
+            record_shapes=True,
+            profile_memory=True,
+            with_stack=True,
+        ) as profiler:
+            for _ in range(91):
+                optimizer.zero_grad()
+                model(torch.randn(2, 3, 32, 32)).square().mean().backward()
+                optimizer.step()
+                profiler.step()
+    return path
+
+
+def repeated(source: Path, copies: int) -> Path:
+    """A real trace made longer: its events again and again, with later times, ids and steps."""
+    path = MADE / f"{source.parent.name}_x{copies}.pt.trace.json"
+    if not path.exists():
+        text = gzip.decompress(source.read_bytes()).decode()
+        head, events, tail = re.fullmatch(r'(.*?"traceEvents": \[)(.*)(\].*)', text, re.S).groups()
+        parts = SHIFTED.split(events)
+        numbers = list(map(int, parts[2::3]))
+        shifts = [10 if key.endswith("#") else 3_000_000 for key in parts[1::3]]
+        with path.open("w", encoding="utf-8") as file:
+            for copy in range(copies):
+                parts[2::3] = [str(n and n + copy * shift) for n, shift in zip(numbers, shifts)]
+                file.write(("," if copy else head) + "".join(parts))
+            file.write(tail)
+    return path
+
+
+def run(command: list[str], watch_memory: bool = False) -> float:
+    """Seconds; or the peak megabytes of the process and its children, sharing counted once."""
+    started = time.perf_counter()
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak = 0
+    while watch_memory and process.poll() is None:
+        try:
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_full_info().pss for each in family))
+        except psutil.NoSuchProcess:
+            continue
+        time.sleep(0.005)
+    if process.wait():
+        sys.exit(f"failed: {command}")
+    return peak / 1e6 if watch_memory else time.perf_counter() - started
+
+
+def ours(trace: Path, option: str = "--json") -> list[str]:
+    output = os.path.join(tempfile.gettempdir(), "torchpace-benchmark-output")
+    return [*TORCHPACE, "view", str(trace), option, output, "--no-open"]
+
+
+def versus(peer: str, script: str, trace: Path, rounds: int) -> None:
+    commands = {peer: [*PEERS_PYTHON, "-c", script, str(trace)], "ours": ours(trace)}
+    megabytes = [run(command, watch_memory=True) for command in commands.values()]
+    timed = {name: functools.partial(run, command) for name, command in commands.items()}
+    theirs, own = interleaved(timed, rounds).values()
+    print(
+        f"{trace.name} ({trace.stat().st_size / 1e6:.0f} MB)"
+        f" | {peer} {statistics.median(theirs):.2f} s, {megabytes[0]:.0f} MB"
+        f" | ours {statistics.median(own):.2f} s, {megabytes[1]:.0f} MB"
+        f" | {median_ratio(theirs, own):.1f}x, {megabytes[1] / megabytes[0]:.2f} of the memory",
+        flush=True,
+    )
+
+
+def scale() -> None:
+    for copies in (4, 38):
+        trace = repeated(LARGEST, copies)
+        cells = [f"{trace.stat().st_size / 1e6:.0f} MB"]
+        for option in ("--json", "--html"):
+            megabytes = run(ours(trace, option), watch_memory=True)
+            cells.append(f"{option} {run(ours(trace, option)):.2f} s, {megabytes:.0f} MB")
+        print(" | ".join(cells), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=["cpu", "gpu", "old", "hta", "scale"])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    MADE.mkdir(parents=True, exist_ok=True)
+    plugin = functools.partial(versus, "torch-tb-profiler", PLUGIN, rounds=options.rounds)
+    cases = {
+        "cpu": lambda: plugin(cpu_trace()),
+        "gpu": lambda: plugin(repeated(LARGEST, 2)),
+        "old": lambda: plugin(repeated(OLD, 3)),
+        "hta": lambda: versus("Holistic Trace Analysis", HTA, LARGEST, options.rounds),
+        "scale": scale,
+    }
+    for case in options.cases:
+        if case != "cpu" and not PUBLIC.exists():
+            print(f"{case}: skipped, as {PUBLIC} is absent")
+        else:
+            cases[case]()
+
+
+if __name__ == "__main__":
+    main()

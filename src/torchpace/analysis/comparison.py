@@ -1,0 +1,165 @@
+"""What changed between two runs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from torchpace.analysis.traces.summary import Measured, summed_over_steps
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Per step and worker."""
+
+    us: float = 0.0
+    calls: float | None = None
+
+
+Costs = dict[str, Cost]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One run, reduced to what can be compared."""
+
+    name: str
+    step_count: int
+    step_us: float
+    samples_per_step: float | None  # of one rank
+    ranks: int
+    peak_memory_bytes: int | None
+    tables: dict[str, Costs] = field(default_factory=dict)
+
+
+class Side(msgspec.Struct, frozen=True):
+    name: str
+    step_count: int
+    mean_step_us: float
+    samples_per_step: float | None
+    ranks: int
+    samples_per_s: float | None
+    peak_memory_bytes: int | None
+
+
+class Change(msgspec.Struct, frozen=True):
+    """One worker's time, per step or per sample. `change` is B / A - 1; calls are per step."""
+
+    name: str
+    a_us: float
+    b_us: float
+    difference_us: float
+    change: float | None
+    calls_in_a: float | None
+    calls_in_b: float | None
+
+
+class Comparison(msgspec.Struct, frozen=True):
+    """`change` is B / A - 1 in the whole job's time for the same work: above 0, B is slower.
+
+    Scaling efficiency is the gain in throughput over the gain in ranks, from fewer ranks to more.
+    """
+
+    a: Side
+    b: Side
+    per: Literal["step", "sample"]
+    change: float
+    scaling_efficiency: float | None
+    notes: list[str]
+    tables: dict[str, list[Change]]
+
+
+def compare(a: Profile, b: Profile) -> Comparison:
+    is_per_sample = bool(a.samples_per_step and b.samples_per_step)
+    a_size, b_size = (side.samples_per_step or 1 if is_per_sample else 1 for side in (a, b))
+    worker_ratio = (b.step_us / b_size) / (a.step_us / a_size)
+    efficiency = None
+    if a.ranks != b.ranks:
+        efficiency = 1 / worker_ratio if b.ranks > a.ranks else worker_ratio
+    notes = []
+    if not is_per_sample:
+        notes.append(
+            "The batch sizes are not known, so they are taken as equal: see --batch-sizes."
+        )
+    return Comparison(
+        _side(a),
+        _side(b),
+        "sample" if is_per_sample else "step",
+        worker_ratio * a.ranks / b.ranks - 1,
+        efficiency,
+        notes,
+        {
+            name: _changes(costs, b.tables[name], a_size, b_size)
+            for name, costs in a.tables.items()
+            if name in b.tables and (costs or b.tables[name])
+        },
+    )
+
+
+def _side(profile: Profile) -> Side:
+    samples = profile.samples_per_step
+    return Side(
+        profile.name,
+        profile.step_count,
+        profile.step_us,
+        samples,
+        profile.ranks,
+        samples * profile.ranks / profile.step_us * 1e6 if samples else None,
+        profile.peak_memory_bytes,
+    )
+
+
+def _changes(a: Costs, b: Costs, a_size: float, b_size: float) -> list[Change]:
+    changes = []
+    for name in a | b:
+        before, after = a.get(name, Cost()), b.get(name, Cost())
+        a_us, b_us = before.us / a_size, after.us / b_size
+        if a_us or b_us:
+            change = b_us / a_us - 1 if a_us else None
+            changes.append(Change(name, a_us, b_us, b_us - a_us, change, before.calls, after.calls))
+    return sorted(changes, key=lambda change: -abs(change.difference_us))
+
+
+def profile_of_traces(name: str, traces: Sequence[Measured]) -> Profile:
+    summaries = [measured.summary for measured in traces]
+    # A trace without step marks still holds one step for each update of the weights.
+    steps = [s.step_count if s.has_steps else s.batches_per_step or 1 for s in summaries]
+    step_count = sum(steps)
+
+    def in_steps(rows: str, figure: str) -> Costs:
+        costs: Costs = defaultdict(Cost)
+        for row in (row for measured in traces for row in getattr(measured, rows)):
+            so_far = costs[row.name]
+            costs[row.name] = Cost(
+                so_far.us + getattr(row, figure) / step_count,
+                (so_far.calls or 0) + row.calls / step_count,
+            )
+        return {name: cost for name, cost in costs.items() if cost.us}
+
+    def parts(means: str) -> Costs:
+        totals_us = summed_over_steps(summaries, means)
+        return {part: Cost(us / step_count) for part, us in totals_us.items()}
+
+    samples = [summary.samples_per_step for summary in summaries]
+    memories = [memory for summary in summaries for memory in summary.memory]
+    on_gpu = [memory for memory in memories if memory.device != "CPU"]
+    return Profile(
+        name,
+        step_count,
+        sum(summary.mean_step_us * summary.step_count for summary in summaries) / step_count,
+        sum((count or 0) * s.step_count for count, s in zip(samples, summaries)) / step_count
+        if all(samples)
+        else None,
+        max(summary.world_size or 1 for summary in summaries),
+        max((each.peak_allocated_bytes or 0 for each in on_gpu or memories), default=0) or None,
+        {
+            "phases": parts("host_phases_us"),
+            "device_phases": parts("device_phases_us"),
+            "breakdown": parts("breakdown_us"),
+            "operators_on_host": in_steps("operators_in_steps", "host_self_us"),
+            "operators_on_device": in_steps("operators_in_steps", "device_self_us"),
+            "kernels": in_steps("kernels_in_steps", "total_us"),
+        },
+    )

@@ -1,0 +1,84 @@
+"""The options that say where a report goes, and sending it there."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchpace.cli.failure import Failure
+from torchpace.trace.files import is_trace
+
+HtmlOption = Annotated[
+    Path | None, typer.Option("--html", metavar="FILE", help="Write the page to this file.")
+]
+JsonOption = Annotated[
+    Path | None,
+    typer.Option("--json", metavar="FILE", help="Write the figures as JSON; - is standard output."),
+]
+CsvOption = Annotated[
+    Path | None, typer.Option("--csv", metavar="FOLDER", help="Write each table as a CSV file.")
+]
+OpenOption = Annotated[
+    bool, typer.Option("--open/--no-open", help="Open the page, where there is a browser.")
+]
+STANDARD_OUTPUT = Path("-")
+
+
+def check_destinations(*files: Path | None) -> None:
+    """Before the work, so that a slip such as `--json trace.json` costs nothing."""
+    for file in filter(None, files):
+        if os.path.isdir(file):
+            raise Failure(f"{file} is a folder; name a file to write")
+        if os.path.isfile(file) and is_trace(file):
+            raise Failure(f"{file} is a profiler trace, and would be overwritten")
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    try:
+        path = path.expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_json(path: Path, document: bytes) -> None:
+    if path == STANDARD_OUTPUT:
+        sys.stdout.buffer.write(document)
+        return
+    with writing(path) as file:
+        file.write_bytes(document)
+
+
+def write_page(path: Path | None, page: str, should_open: bool) -> Path:
+    """Without a path, the page goes to a new private folder among the temporary files."""
+    if path is None:
+        import tempfile
+
+        path = Path(tempfile.mkdtemp(prefix="torchpace-"), "report.html")
+    with writing(path) as file:
+        file.write_text(page, encoding="utf-8")
+    if should_open and _has_browser():
+        import webbrowser
+
+        webbrowser.open(file.absolute().as_uri())
+    return file
+
+
+def say(lines: list[str], json_path: Path | None) -> None:
+    stream = sys.stderr if json_path == STANDARD_OUTPUT else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print("\n".join(lines).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+
+
+def _has_browser() -> bool:
+    """Without a desktop, `webbrowser` would take over the terminal with a text browser."""
+    if os.environ.get("BROWSER"):
+        return True
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    return not os.environ.get("CI") and bool(has_display or sys.platform in ("win32", "darwin"))

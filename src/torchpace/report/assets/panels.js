@@ -1,0 +1,48 @@
+// One function for each type of panel. It gives an element, and how to draw once that is shown.
+
+function headlineCard({ text, detail, parts }) {
+  const whole = parts.reduce((sum, part) => sum + part.value, 0);
+  const paint = (part, position) => `background: ${colorOf(part.name, position)}`;
+  const segments = parts.map((part, position) =>
+    el("span", { title: part.name, style: `flex: ${part.value / whole}; ${paint(part, position)}` }));
+  const legend = parts.map((part, position) =>
+    el("span", el("i", { style: paint(part, position) }), `${part.name} `,
+      el("b", percent(part.value / whole)), " ", el("span.quiet", format(part.value, part.unit))));
+  return el("section.card.headline", el("h2", text), el("p.quiet", detail),
+    whole > 0 && [el(".whole", segments), el(".legend", legend)]);
+}
+
+function findingsCard({ findings }) {
+  if (!findings.length) return el("section.card.healthy", "Nothing worth fixing.");
+  return el("section.card", findings.map((finding, position) =>
+    el("article.finding",
+      el(".number", String(position + 1)),
+      el(".body",
+        el("h3", finding.summary),
+        finding.file && el("p", sourceLink(finding.file, finding.line), " ", el("code", finding.source)),
+        finding.evidence && el("p.quiet", finding.evidence),
+        el("pre.fix", finding.advice)),
+      el(".gain", finding.gain, el("code", finding.rule)))));
+}
+
+function tilesCard({ title, note, tiles }) {
+  return el("section.card", heading(title, note), el(".tiles", tiles.map(({ name, value, unit, hint }) =>
+    el(".tile",
+      el("span", name),
+      value === null ? el("b.unknown", "unknown") : el("b", format(value, unit)),
+      unit === "share" && el(".meter", el("span", { style: `width: ${100 * value}%` })),
+      el("span.quiet", hint)))));
+}
+
+const PANELS = {
+  headline: (panel) => ({ element: headlineCard(panel) }),
+  notes: (panel) => ({ element: el("section.card.notes", panel.lines.map((line) => el("p", line))) }),
+  findings: (panel) => ({ element: findingsCard(panel) }),
+  tiles: (panel) => ({ element: tilesCard(panel) }),
+  table: (panel) => new TableCard([panel]),
+  tabs: (panel) => new TableCard(panel.tables),
+  bars: barChart,
+  lines: lineChart,
+  flame: flameCard,
+  timeline: async (panel) => new TimelineCard(panel, await Spans.unpack(panel.timeline)),
+};

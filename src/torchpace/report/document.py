@@ -1,0 +1,89 @@
+"""The JSON that --json writes. docs/report.schema.json is generated from these types."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from torchpace.analysis.comparison import Comparison
+from torchpace.analysis.traces.distributed import Distributed
+from torchpace.analysis.traces.summary import TraceSummary, summed_over_steps
+from torchpace.report.contents import Contents
+from torchpace.rules.engine.finding import Finding
+
+
+class Steps(Struct):
+    """Phases are shares of the step, from 0 to 1."""
+
+    count: int
+    mean_s: float | None
+    phases: dict[str, float]
+
+
+class ReportedFinding(Struct):
+    """`share` is of the time, and null when the harm is not time. `run` names a run of traces."""
+
+    rule: str
+    file: str | None
+    line: int | None
+    share: float | None
+    gain_bound: float | None
+    summary: str
+    advice: str
+    evidence: str
+    source: str
+    run: str | None
+
+
+class Unreadable(Struct):
+    file: str
+    cause: str
+
+
+class Document(Struct):
+    """A torchpace report. Findings come largest gain first. From `diff`, the rest describes B."""
+
+    format: Literal[1]
+    steps: Steps
+    findings: list[ReportedFinding]
+    traces: list[TraceSummary]
+    distributed: list[Distributed]
+    unreadable: list[Unreadable]
+    diff: Comparison | None
+
+
+def render_json(contents: Contents, comparison: Comparison | None = None) -> bytes:
+    traces = [summary for run in contents.runs for summary in run.summaries]
+    findings = [_reported(each, run.name) for run in contents.runs for each in run.findings]
+    document = Document(
+        format=1,
+        steps=_steps_of_traces(traces),
+        findings=sorted(findings, key=lambda finding: -(finding.share or 0)),
+        traces=traces,
+        distributed=[run.distributed for run in contents.runs if run.distributed],
+        unreadable=[Unreadable(*problem) for problem in contents.problems],
+        diff=comparison,
+    )
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def schema() -> str:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    encoded = msgspec.json.encode(dialect | msgspec.json.schema(Document))
+    return msgspec.json.format(encoded, indent=1).decode() + "\n"
+
+
+def _reported(finding: Finding, run: str | None) -> ReportedFinding:
+    fields = [name for name in ReportedFinding.__struct_fields__ if name != "run"]
+    return ReportedFinding(**{name: getattr(finding, name) for name in fields}, run=run)
+
+
+def _steps_of_traces(traces: list[TraceSummary]) -> Steps:
+    count = sum(trace.step_count for trace in traces)
+    phases_us = summed_over_steps(traces, "host_phases_us")
+    whole_us = sum(phases_us.values()) or 1
+    return Steps(
+        count,
+        sum(trace.mean_step_us * trace.step_count for trace in traces) / count / 1e6,
+        {phase: us / whole_us for phase, us in phases_us.items()},
+    )

@@ -1,0 +1,252 @@
+"""The views of one trace, and of a run's communication."""
+
+from pathlib import Path
+
+import msgspec
+
+from torchpace.analysis.traces.distributed import Distributed
+from torchpace.analysis.traces.steps import Breakdown, Overlap
+from torchpace.analysis.traces.summary import Measured, TraceDetail, TraceSummary
+from torchpace.report import units
+from torchpace.report.contents import Run
+from torchpace.report.finding_panel import finding_panel
+from torchpace.report.panels import (
+    Bars,
+    Column,
+    Headline,
+    Lines,
+    Notes,
+    Panel,
+    Part,
+    Series,
+    Subject,
+    Table,
+    Tabs,
+    Tiles,
+    TimelinePanel,
+    View,
+    filled,
+    table,
+)
+from torchpace.report.trace_text import CATEGORIES, pace
+
+NO_DETAIL = TraceDetail([], [], [], [], [])
+
+
+def subjects(run: Run, notes: list[str]) -> list[Subject]:
+    shared = [_distributed(run.distributed)] if run.distributed else []
+    found = []
+    for measured in run.traces:
+        trace, detail = measured.summary, measured.detail or NO_DETAIL
+        views = [
+            View("Overview", _overview(trace, run, notes)),
+            View("Operators", _operators(trace, detail)),
+            View("Kernels", _kernels(trace, detail)),
+            View("Modules", _modules(trace)),
+            View("Timeline", _timeline(measured)),
+            View("Memory", _memory(trace, detail)),
+            *shared,
+        ]
+        found.append(Subject(trace.run, trace.worker, trace.span, [v for v in views if v.panels]))
+    return found
+
+
+def _overview(trace: TraceSummary, run: Run, notes: list[str]) -> list[Panel]:
+    breakdown = msgspec.structs.asdict(trace.breakdown_us)
+    facts = [
+        units.counted(trace.step_count, "step") if trace.has_steps else "",
+        f"batch size {trace.batch_size:,}" if trace.batch_size else "",
+        f"rank {trace.rank} of {trace.world_size}" if (trace.world_size or 1) > 1 else "",
+        trace.gpus[0].name if trace.gpus else "no GPU activity",
+        units.counted(trace.event_count, "event"),
+    ]
+    return filled(
+        Headline(
+            pace(trace),
+            " · ".join(filter(None, facts)),
+            [Part(CATEGORIES[key], value, "us") for key, value in breakdown.items() if value],
+        ),
+        Notes(notes + trace.notes),
+        finding_panel(run.findings),
+        *_gpu_tiles(trace),
+        Bars(
+            "Time in each step",
+            [step.name for step in trace.steps if trace.has_steps],
+            [
+                Series(title, [getattr(step.breakdown_us, key) for step in trace.steps])
+                for key, title in CATEGORIES.items()
+                if breakdown[key]
+            ],
+            "us",
+            "Each instant counts once, for the first kind of work in the legend that covers it.",
+        ),
+        Tabs([_steps(trace), _phases(trace), _waits(trace)]),
+    )
+
+
+def _gpu_tiles(trace: TraceSummary) -> list[Tiles]:
+    cores = "Matrix cores" if trace.is_rocm else "Tensor Cores"
+    return [
+        Tiles(
+            f"GPU {gpu.id}",
+            " · ".join(filter(None, [gpu.name, gpu.memory_bytes and units.size(gpu.memory_bytes)])),  # type: ignore[list-item]
+            [
+                Part("Utilization", gpu.utilization, "share", "time with a kernel running"),
+                Part("SM efficiency", gpu.sm_efficiency, "share", "multiprocessors given work"),
+                Part("Occupancy", gpu.occupancy, "share", "warp slots that kernels fill"),
+                Part(cores, gpu.tensor_core_share, "share", "of kernel time"),
+            ],
+        )
+        for gpu in trace.gpus
+    ]
+
+
+def _steps(trace: TraceSummary) -> Table:
+    columns = [Column("step", "Step", ""), Column("duration_us", "Duration", "us")]
+    columns += [Column(f"{key}_us", CATEGORIES[key], "us") for key in Breakdown.__struct_fields__]
+    rows = [
+        (step.name, step.duration_us, *msgspec.structs.astuple(step.breakdown_us))
+        for step in trace.steps
+    ]
+    return Table("steps", "Steps", columns, rows, bar="duration_us")
+
+
+def _phases(trace: TraceSummary) -> Table:
+    device = trace.device_phases_us
+    return Table(
+        "trace_phases",
+        "Phases",
+        [
+            Column("phase", "Phase", ""),
+            Column("host_us", "Host", "us"),
+            Column("device_us", "Device work launched", "us"),
+        ],
+        [
+            (phase, host_us, device and getattr(device, phase))
+            for phase, host_us in msgspec.structs.asdict(trace.host_phases_us).items()
+        ],
+        "Per mean step. Forward is every operator outside of the other phases.",
+        bar="host_us",
+    )
+
+
+def _waits(trace: TraceSummary) -> Table:
+    note = "Calls that block the host. The cost is the most that removing them could save."
+    return table("waits", "Waits for the GPU", trace.waits, note=note, bar="cost_us")
+
+
+def _operators(trace: TraceSummary, detail: TraceDetail) -> list[Panel]:
+    on_device = any(operator.device_self_us for operator in trace.operators)
+    note = "Sums over the whole trace. Self time leaves out children; total time includes them."
+    hint = " Record with record_shapes=True and with_stack=True for shapes and call stacks."
+    note += "" if detail.operators_by_shape and detail.operators_by_stack else hint
+    bar = "device_self_us" if on_device else "host_self_us"
+    tables = [
+        table(name, title, rows, note=note, bar=its_bar, on_timeline=True)
+        for name, title, rows, its_bar in (
+            ("operators", "By name", trace.operators, bar),
+            ("operators_by_shape", "By input shape", detail.operators_by_shape, bar),
+            ("operators_by_stack", "By call stack", detail.operators_by_stack, bar),
+            ("annotations", "Annotations", trace.annotations, "host_total_us"),
+        )
+    ]
+    return filled(Tabs(tables))
+
+
+def _kernels(trace: TraceSummary, detail: TraceDetail) -> list[Panel]:
+    if not (time := trace.device_time) or not trace.kernels:
+        return []
+    tiles = [
+        Part("Compute", time.compute_us, "us", "a kernel is running"),
+        Part("Copies and collectives", time.non_compute_us, "us", "and no other kernel"),
+        Part("Idle", time.idle_us, "us", "nothing is running"),
+        Part("Mean kernel", trace.activity.mean_kernel_us, "us", "a launch takes about 5 µs"),
+    ]
+    tables = [
+        table(name, title, rows, bar="total_us", on_timeline=True)
+        for name, title, rows in (
+            ("kernels", "By name", trace.kernels),
+            ("kernels_by_operator", "By kernel and operator", detail.kernels_by_operator),
+        )
+    ]
+    return filled(Tiles("Device time", "over the whole trace", tiles), Tabs(tables))
+
+
+def _modules(trace: TraceSummary) -> list[Panel]:
+    note = "Forward calls over the whole trace. Host self time is Python's own."
+    bar = "device_total_us" if trace.gpus else "host_total_us"
+    return filled(table("modules", "Modules", trace.modules, note=note, bar=bar))
+
+
+def _timeline(measured: Measured) -> list[Panel]:
+    file = measured.summary.file
+    return filled(measured.timeline and TimelinePanel(measured.timeline, file, Path(file).as_uri()))
+
+
+def _memory(trace: TraceSummary, detail: TraceDetail) -> list[Panel]:
+    peaks = [
+        Part(
+            each.device,
+            each.peak_allocated_bytes,
+            "bytes",
+            f"of {units.size(each.capacity_bytes)}"
+            if each.capacity_bytes
+            else "allocated since the profiler started",
+        )
+        for each in trace.memory
+    ]
+    curves = [
+        Lines(
+            f"{curve.device} over time",
+            [time_us / 1000 for time_us in curve.time_us],
+            "ms",
+            [Series("Allocated", curve.allocated_bytes)]
+            + [Series("Reserved", curve.reserved_bytes)] * any(curve.reserved_bytes),
+            "bytes",
+            stepped=True,
+        )
+        for curve in detail.curves
+        if max(curve.allocated_bytes) > 1024 or len(detail.curves) == 1
+    ]
+    tables = [
+        table("memory_by_operator", "By operator", trace.memory_by_operator, bar="allocated_bytes"),
+        table("allocations", "Largest allocations", detail.allocations, bar="size_bytes"),
+        table("memory_by_device", "By device", trace.memory),
+    ]
+    return filled(Tiles("Peak memory", "", peaks), *curves, Tabs(tables))
+
+
+def _distributed(distributed: Distributed) -> View:
+    workers = distributed.workers
+    names = [each.worker if each.rank is None else f"rank {each.rank}" for each in workers]
+
+    def bars(title: str, keys: tuple[str, ...], note: str) -> Bars:
+        series = [
+            Series(key.capitalize(), [getattr(each, f"{key}_us") for each in workers])
+            for key in keys
+        ]
+        return Bars(title, names, series, "us", note, horizontal=True)
+
+    is_paired = any(each.waiting_us is not None for each in workers)
+    notes = {
+        f"{distributed.straggler} is the straggler: the others wait for it.": distributed.straggler,
+        "Telling transfer from waiting takes the same steps from several ranks.": not is_paired,
+    }
+    transfer_note = "Per mean step. Transfer is the time that the quickest rank spent in each call."
+    return View(
+        "Distributed",
+        filled(
+            Notes([note for note, applies in notes.items() if applies]),
+            bars("Computation and communication", Overlap.__struct_fields__, "Per mean step."),
+            bars("Transfer and waiting", ("transfer", "waiting"), transfer_note)
+            if is_paired
+            else None,
+            Tabs(
+                [
+                    table("collectives", "Collectives", distributed.collectives, bar="total_us"),
+                    table("workers", "Workers", workers, note="Per mean step.", bar="waiting_us"),
+                ]
+            ),
+        ),
+        is_of_run=True,
+    )

@@ -1,0 +1,33 @@
+"""Figures as people read them."""
+
+
+def duration(us: float) -> str:
+    for size, unit in ((1e6, "s"), (1e3, "ms")):
+        if abs(us) >= size * 0.9995:
+            return f"{figure(us / size)} {unit}"
+    return f"{figure(us)} us"
+
+
+def size(count: float) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if abs(count) >= 2**power:
+            return f"{figure(count / 2**power)} {unit}"
+    return f"{count:.0f} B"
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def percent(share: float | None) -> str:
+    return "unknown" if share is None else f"{share:.0%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """A name from a trace must not be able to steer the terminal."""
+    text = "".join(character if character.isprintable() else "?" for character in text)
+    return text if width is None or len(text) <= width else text[: width - 3] + "..."
