@@ -17,6 +17,7 @@ def attach() -> None:
     if settings.folder:
         when_imported("torch", lambda _: _leave_sign(settings.folder))
     if settings.accelerate:
+        before_import("torch", _starter("torchpace.machine.openmp", settings))
         when_imported("torch", _starter("torchpace.speedups.engine.install", settings))
     if settings.watch or settings.stoppable:
         # Before torch, so that its import is part of the start-up that we explain.

@@ -10,6 +10,7 @@ from typing import Any, Callable
 
 _before: dict[str, list[Callable[[], None]]] = {}
 _after: dict[str, list[Callable[[ModuleType], None]]] = {}
+_running: set[str] = set()
 
 
 def before_import(name: str, callback: Callable[[], None]) -> None:
@@ -23,7 +24,7 @@ def before_import(name: str, callback: Callable[[], None]) -> None:
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     """Call `callback(module)` once module `name` has run, or now if it already has."""
-    if name in sys.modules:
+    if name in sys.modules and name not in _running:
         callback(sys.modules[name])
     else:
         _after.setdefault(name, []).append(callback)
@@ -64,8 +65,12 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         name = module.__spec__.name
         module.__loader__ = module.__spec__.loader = self.real
-        for prepare in _before.pop(name, []):
-            prepare()
-        self.real.exec_module(module)
+        _running.add(name)
+        try:
+            for prepare in _before.pop(name, []):
+                prepare()
+            self.real.exec_module(module)
+        finally:
+            _running.discard(name)
         for callback in _after.pop(name, []):
             callback(sys.modules[name])

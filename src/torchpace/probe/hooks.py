@@ -1,0 +1,28 @@
+"""Every hook into torch, each guarded on its own."""
+
+from __future__ import annotations
+
+from torchpace.probe.children import Generators, SharedWeights
+from torchpace.probe.compiling import Compiling
+from torchpace.probe.cuda import Cuda
+from torchpace.probe.loaders import Loaders
+from torchpace.probe.models import Models
+from torchpace.probe.modes import Modes
+from torchpace.probe.ranks import Ranks
+from torchpace.probe.recorder import Recorder
+from torchpace.probe.steps import Steps
+
+
+def install_hooks(recorder: Recorder) -> None:
+    def install(part: type, *needs: object) -> object:
+        return None if None in needs else recorder.guarded(part, part.__name__)(recorder, *needs)
+
+    install(Ranks)  # first, so that its timing lies inside a backward pass's step boundary
+    steps = install(Steps)
+    loaders = install(Loaders, steps)
+    models = install(Models, steps)
+    install(Compiling, models)
+    install(Modes, models)
+    install(Cuda, models)
+    install(SharedWeights)
+    install(Generators, loaders)

@@ -1,0 +1,105 @@
+"""The layers whose cost depends on how they are used: embeddings and recurrences."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchpace.probe.patches import Patch
+from torchpace.probe.recorder import Recorder
+from torchpace.probe.stacks import user_site
+from torchpace.probe.tensors import tensors_in
+from torchpace.recording import tallies
+from torchpace.recording.schema import Model
+
+_MOST_NODES_WALKED = 100
+_MOST_LAYERS = 500
+
+
+class Layers:
+    TYPES = {
+        **dict.fromkeys((nn.Embedding, nn.EmbeddingBag), "embedding"),
+        **dict.fromkeys((nn.RNN, nn.GRU, nn.LSTM), "rnn"),
+        **dict.fromkeys((nn.RNNCell, nn.GRUCell, nn.LSTMCell), "rnn cell"),
+    }
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.next_number = itertools.count(1).__next__
+        self._recorder = recorder
+        self._sites: Any = weakref.WeakKeyDictionary()
+        self._numbers: Any = weakref.WeakKeyDictionary()
+        self._walked: set[int] = set()
+        for kind in (nn.Embedding, nn.EmbeddingBag):
+            Patch(recorder, kind, "__init__", self._note_site)
+        recorder.on_fork.append(self._numbers.clear)
+
+    def _note_site(self, layer: nn.Module, /, *_: Any, **__: Any) -> None:
+        if type(layer) in self.TYPES:
+            self._sites[layer] = user_site()
+
+    def before(self, layer: Any, args: tuple[Any, ...]) -> Any:
+        number = self._numbers.get(layer) or self._describe(layer)
+        first = next(tensors_in(args), None)
+        if first is None or number > _MOST_LAYERS:
+            return None
+        role, rows = self.TYPES[type(layer)], 1
+        if role == "embedding":
+            rows = first.numel()
+        elif isinstance(args[0], nn.utils.rnn.PackedSequence):
+            rows = len(args[0].batch_sizes)
+            self._recorder.tally(tallies.PACKED, number)
+        elif role == "rnn" and first.dim() > 1:
+            rows = first.shape[layer.batch_first and first.dim() == 3]
+        self._recorder.tally(tallies.ROWS, number, rows)
+        walk = role == "rnn" and number not in self._walked and torch.is_grad_enabled()
+        return (
+            number,
+            [tensor.grad_fn for tensor in tensors_in(args)] if walk else None,
+            perf_counter(),
+        )
+
+    def after(self, token: Any, result: Any) -> None:
+        number, inputs_made_by, began = token
+        self._recorder.tally(tallies.CALLS, number, perf_counter() - began)
+        if inputs_made_by is not None:
+            self._walked.add(number)
+            outputs = [tensor.grad_fn for tensor in tensors_in(result)]
+            self._recorder.tally(
+                tallies.GRAPH_NODES, number, _nodes_between(inputs_made_by, outputs)
+            )
+
+    def _describe(self, layer: Any) -> int:
+        number = self._numbers[layer] = self.next_number()
+        if number <= _MOST_LAYERS:
+            role, parameters = self.TYPES[type(layer)], list(layer.parameters())
+            is_dense = role == "embedding" and not layer.sparse and layer.weight.requires_grad
+            self._recorder.add(
+                Model(
+                    number,
+                    type(layer).__name__,
+                    sum(parameter.numel() for parameter in parameters),
+                    self._sites.get(layer) or user_site(),
+                    parameters[0].device.type if parameters else "cpu",
+                    layer=role,
+                    rows=int(layer.num_embeddings) if is_dense else 0,
+                )
+            )
+        return number
+
+
+def _nodes_between(inputs: list[Any], outputs: list[Any]) -> int:
+    """A fused recurrence leaves a handful of autograd nodes, a stepwise one several a time step."""
+    seen, waiting = {None, *inputs}, list(outputs)
+    count = 0
+    while waiting and count < _MOST_NODES_WALKED:
+        node = waiting.pop()
+        if node not in seen:
+            seen.add(node)
+            count += bool(node.next_functions)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return count

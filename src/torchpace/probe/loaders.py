@@ -1,0 +1,177 @@
+"""DataLoaders: how they are set up, how long each pass takes to start, and each batch to come."""
+
+from __future__ import annotations
+
+import multiprocessing
+import weakref
+from itertools import islice
+from time import perf_counter, thread_time
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, dataloader, get_worker_info
+from torch.utils.data._utils import fetch
+
+from torchpace.probe.patches import Patch
+from torchpace.probe.recorder import Recorder
+from torchpace.probe.stacks import user_site
+from torchpace.probe.steps import Steps
+from torchpace.probe.tensors import padded_share, tensors_in
+from torchpace.recording import notes, tallies
+from torchpace.recording.schema import BATCH, EPOCH_START, TRAINING, Frame, Loader
+
+_MOST_LOADERS = 200
+
+
+class _Watched:
+    def __init__(self, record: Loader) -> None:
+        self.number, self.workers, self.batch_size = (
+            record.number,
+            record.workers,
+            record.batch_size,
+        )
+        self.passes = self.batches = 0
+        self.pass_began: float | None = None  # until the pass's first batch comes
+
+
+class Loaders:
+    def __init__(self, recorder: Recorder, steps: Steps) -> None:
+        self._recorder, self._steps = recorder, steps
+        self._sites: Any = weakref.WeakKeyDictionary()
+        self._watched: Any = weakref.WeakKeyDictionary()  # loaders, and their iterators
+        self._by_site: dict[Frame | None, _Watched] = {}
+        self._count = self._current = 0
+        self.on_first_fetch: list[Any] = []
+        Patch(recorder, DataLoader, "__init__", self._note_site)
+        Patch(recorder, DataLoader, "__iter__", self._before_pass, self._after_pass)
+        iterator = dataloader._BaseDataLoaderIter
+        Patch(recorder, iterator, "__next__", self._before_batch, self._after_batch)
+        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
+            Patch(recorder, fetcher, "fetch", self._before_fetch, self._after_fetch)
+        recorder.on_fork.append(self._watched.clear)
+
+    def _note_site(self, loader: Any, *_: Any, **__: Any) -> None:
+        self._sites[loader] = user_site()
+
+    def _before_pass(self, loader: Any) -> _Watched:
+        watched = self._watched.get(loader) or self._describe(loader)
+        self._watched[loader] = watched
+        self._current = watched.number
+        watched.passes += 1
+        watched.pass_began = perf_counter()
+        self._recorder.timeline.switch(EPOCH_START if watched.workers else watched.number)
+        return watched
+
+    def _after_pass(self, watched: _Watched, iterator: Any) -> None:
+        if not isinstance(iterator, BaseException):
+            self._watched[iterator] = watched
+        elif watched.workers and isinstance(iterator, Exception):
+            self._recorder.note(notes.WORKERS_FAILED, watched.number, type(iterator).__name__)
+        self._recorder.timeline.switch(TRAINING)
+
+    def _before_batch(self, iterator: Any) -> tuple[_Watched, list[Any]] | None:
+        watched = self._watched.get(iterator)
+        if watched is None:
+            return None
+        self._current = watched.number
+        starting = watched.workers and watched.pass_began
+        return watched, self._recorder.timeline.switch(EPOCH_START if starting else watched.number)
+
+    def _after_batch(self, token: tuple[_Watched, list[Any]], batch: Any) -> None:
+        watched, event = token
+        recorder, number, now = self._recorder, watched.number, perf_counter()
+        if isinstance(batch, BaseException):
+            if watched.workers and isinstance(batch, StopIteration):
+                event[1] = EPOCH_START  # that was the workers' shutdown
+            elif watched.workers and watched.pass_began and isinstance(batch, Exception):
+                recorder.note(notes.WORKERS_FAILED, number, type(batch).__name__)
+            self._steps.loaders_in_hand.discard(number)
+            recorder.timeline.switch(TRAINING)
+            return
+        if watched.pass_began:
+            recorder.timeline.switch(number)
+            recorder.tally(
+                tallies.PASSES, number, now - watched.pass_began if watched.workers else 0
+            )
+        if not (watched.pass_began and watched.workers):
+            wait = tallies.FIRST_PASS_WAIT if watched.passes == 1 else tallies.LATER_PASS_WAIT
+            recorder.tally(wait, number, now - event[0])
+        watched.pass_began = None
+        watched.batches += 1
+        recorder.tally(tallies.BATCHES, number, _rows(batch, watched.batch_size))
+        tally_padding(recorder, batch, watched.batches, number)
+        self._steps.loaders_in_hand.add(number)
+        recorder.mark(BATCH)
+
+    def _before_fetch(self, fetcher: Any, *_: Any) -> tuple[float, float]:
+        if not self._recorder.is_loader_worker and get_worker_info() is not None:
+            self._recorder.is_loader_worker = True
+            self._recorder.torch_threads = torch.get_num_threads()
+            self._recorder.note(notes.LOADER_WORKER, self._current)
+            for callback in self.on_first_fetch:
+                callback(fetcher.dataset)
+        return perf_counter(), thread_time()
+
+    def _after_fetch(self, began: tuple[float, float], _batch: Any) -> None:
+        self._recorder.tally(tallies.FETCH, self._current, perf_counter() - began[0])
+        self._recorder.tally(tallies.FETCH_CPU, self._current, thread_time() - began[1])
+
+    def _describe(self, loader: Any) -> _Watched:
+        site = self._sites.get(loader) or user_site()
+        if self._count >= _MOST_LOADERS and site in self._by_site:
+            return self._by_site[site]  # a script that makes a new loader all the time
+        self._count += 1
+        context = loader.multiprocessing_context
+        method = (context or multiprocessing).get_start_method(allow_none=True)
+        record = Loader(
+            self._count,
+            site,
+            type(loader.dataset).__name__,
+            _whole(loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)),
+            int(loader.num_workers),
+            bool(loader.persistent_workers),
+            bool(loader.pin_memory),
+            method or multiprocessing.get_all_start_methods()[0],
+            *_contents(loader.dataset),
+        )
+        self._recorder.add(record)
+        self._by_site[site] = _Watched(record)
+        return self._by_site[site]
+
+
+def tally_padding(recorder: Recorder, batch: Any, batches_seen: int, loader: int = 0) -> None:
+    """Looks at batches 1, 2, 4, 8 and so on."""
+    if batches_seen & (batches_seen - 1) == 0:
+        shares = [share for share in map(padded_share, tensors_in(batch)) if share is not None]
+        if shares:
+            recorder.tally(tallies.PADDING, loader, shares[0])
+
+
+def _whole(number: Any) -> int | None:
+    return number if type(number) is int else None
+
+
+def _rows(batch: Any, batch_size: int | None) -> int:
+    """The batch size, or less for a short last batch."""
+    shape = next((tensor.shape for tensor in tensors_in(batch)), ())
+    if batch_size is None:
+        return shape[0] if shape else 1
+    return batch_size if not shape or batch_size in shape[:2] else min(shape[0], batch_size)
+
+
+def _contents(value: Any, depth: int = 5) -> tuple[int, int]:
+    """Tensors and objects, judged by the first members of containers. Runs no code of the user's."""
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        return 1, 1
+    if not depth:
+        return 0, 1
+    if issubclass(kind, torch.utils.data.Dataset) or hasattr(kind, "__getitem__"):
+        if kind not in (list, tuple, dict):
+            value = vars(value) if kind.__dictoffset__ and kind is not type else {}
+    if type(value) not in (list, tuple, dict) or not value:
+        return 0, 1
+    members = value.values() if type(value) is dict else value
+    looked_at = [_contents(m, depth - 1) for m in islice(members, 4 if len(value) > 32 else 32)]
+    tensors, objects = (sum(column) * len(value) // len(looked_at) for column in zip(*looked_at))
+    return tensors, objects + 1

@@ -1,0 +1,127 @@
+"""Settings that slow a whole process: debug modes, thread counts, and denormal numbers."""
+
+from __future__ import annotations
+
+import threading
+import timeit
+from itertools import islice
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from torchpace.boot.imports import when_imported
+from torchpace.probe.models import Models
+from torchpace.probe.patches import Patch
+from torchpace.probe.recorder import Recorder
+from torchpace.probe.resources import openmp_runtime
+from torchpace.probe.stacks import user_site
+from torchpace.probe.tensors import denormal_share, tensors_in
+from torchpace.recording import notes, tallies
+
+import _tracemalloc  # isort: skip
+
+_DENORMAL_LOOK_S = 1.0
+_TENSORS_LOOKED_AT = 8
+
+
+class Modes:
+    def __init__(self, recorder: Recorder, models: Models) -> None:
+        self._recorder, self._models = recorder, models
+        self._look_at = perf_counter() + _DENORMAL_LOOK_S
+        self._looks = 0
+        self._timed_denormals = self._timed_tracemalloc = False
+        anomaly = torch.autograd.anomaly_mode
+        Patch(recorder, torch, "set_num_threads", self._threads_set)
+        Patch(recorder, anomaly.set_detect_anomaly, "__init__", self._anomaly_set)
+        Patch(recorder, anomaly.detect_anomaly, "__enter__", self._anomaly_set)
+        Patch(recorder, torch.autograd.profiler.profile, "__init__", self._profiler_made)
+        Patch(recorder, threading.Thread, "start", self._before_thread, self._after_thread)
+        when_imported("tracemalloc", self._patch_tracemalloc)
+        recorder.on_step.append(recorder.guarded(self._on_step, "debug modes"))
+
+    def _on_step(self) -> None:
+        recorder = self._recorder
+        if torch.is_anomaly_enabled():
+            recorder.tally(tallies.ANOMALY_STEPS)
+        if _tracemalloc.is_tracing():
+            recorder.tally(tallies.TRACEMALLOC_STEPS)
+        if torch.autograd._profiler_enabled():
+            recorder.tally(tallies.PROFILED_STEPS)
+        if recorder.torch_threads is None:
+            recorder.torch_threads = torch.get_num_threads()
+            if recorder.torch_threads > 1:
+                recorder.note(notes.OPENMP, text=openmp_runtime())
+        if perf_counter() >= self._look_at:
+            self._look_for_denormals()
+            self._look_at = perf_counter() + _DENORMAL_LOOK_S
+
+    def _threads_set(self, count: int = 0, *_: Any, **__: Any) -> None:
+        if type(count) is int and torch.utils.data.get_worker_info() is None:
+            self._recorder.note_once(notes.SET_THREADS, count)
+            self._recorder.torch_threads = count
+
+    def _anomaly_set(self, _context: Any, mode: bool = True, *_: Any, **__: Any) -> None:
+        if mode:
+            self._recorder.note_once(notes.ANOMALY_ON)
+
+    def _profiler_made(self, *_: Any, **__: Any) -> None:
+        self._recorder.note_once(notes.PROFILER_ON)
+
+    def _before_thread(self, _thread: threading.Thread) -> float:
+        self._recorder.note_once(notes.STARTED_THREAD, self._recorder.timeline.source)
+        return perf_counter()
+
+    def _after_thread(self, began: float, _result: Any) -> None:
+        self._recorder.tally(tallies.PYTHON_THREADS, 0, perf_counter() - began)
+
+    def _patch_tracemalloc(self, tracemalloc: Any) -> None:
+        Patch(
+            self._recorder, tracemalloc, "start", self._before_tracemalloc, self._after_tracemalloc
+        )
+
+    def _before_tracemalloc(self, *_: Any) -> float | None:
+        timed, self._timed_tracemalloc = self._timed_tracemalloc, True
+        return None if timed or _tracemalloc.is_tracing() else _time_allocations()
+
+    def _after_tracemalloc(self, untraced_s: float, _result: Any) -> None:
+        slowdown = _time_allocations() / untraced_s
+        self._recorder.note(notes.TRACEMALLOC_ON, slowdown, site=user_site())
+        _tracemalloc.clear_traces()  # the script's figures start from nothing, as they would have
+
+    def _look_for_denormals(self) -> None:
+        """In a few weights and their gradients, other ones each time."""
+        model = self._models.latest()
+        parameters = list(torch.nn.Module.parameters(model)) if model is not None else []
+        self._looks += 1
+        stride = len(parameters) // _TENSORS_LOOKED_AT + 1
+        chosen = islice(parameters, self._looks % stride, None, stride)
+        tensors = [t for p in chosen if p.is_leaf for t in tensors_in((p, p.grad))]
+        sized = [(denormal_share(tensor), tensor.numel()) for tensor in tensors]
+        known = [(share, size) for share, size in sized if share is not None]
+        if known:
+            share = sum(share * size for share, size in known) / sum(size for _, size in known)
+            self._recorder.tally(tallies.DENORMALS, 0, share)
+            if share > 0.01 and not self._timed_denormals:
+                self._timed_denormals = True
+                self._recorder.note(notes.DENORMAL_PENALTY, _denormal_penalty())
+
+
+def _time_allocations() -> float:
+    """Calls, tuples and dicts, in about the mix of ordinary library code."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return isinstance(args[0], int) and len(kwargs) and [args[0] + 1000, 0.5 * args[0]]
+
+    return min(timeit.repeat(lambda: [call(n, key=n) for n in range(20)], number=5, repeat=3))
+
+
+def _denormal_penalty() -> float:
+    """On this CPU, with this thread's flush setting. Some CPUs have none."""
+    ones = torch.ones(64, 64, dtype=torch.float32, device="cpu")
+    tiny = torch.full((64, 64), 71362, dtype=torch.int32, device="cpu").view(torch.float32)  # 1e-40
+    slow_s, fast_s = (
+        min(timeit.repeat(lambda x=x: x @ ones, number=2, repeat=5))  # type: ignore[misc]
+        for x in (tiny, ones)
+    )
+    return slow_s / fast_s

@@ -1,0 +1,167 @@
+"""One process's recording in the making: what hooks report to, and what writes it out."""
+
+from __future__ import annotations
+
+import _thread
+import gc
+import os
+import platform
+import sys
+import threading
+import time
+from collections import deque
+from time import perf_counter
+from typing import Any, Callable
+
+from torchpace.boot.guard import guarded
+from torchpace.machine.cores import allowed_cpus, available_cores
+from torchpace.probe.resources import Resources
+from torchpace.probe.sampler import KNOWS_INTERPRETER, Sampler
+from torchpace.probe.stacks import CallTree, user_site
+from torchpace.probe.timeline import Timeline
+from torchpace.recording import notes
+from torchpace.recording.schema import FORMAT, Frame, Note, Process, Tally, Usage
+from torchpace.recording.writer import Writer
+
+# The only environment values that a recording holds.
+THREAD_SETTINGS = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "OMP_WAIT_POLICY",
+    "OMP_PROC_BIND",
+    "KMP_AFFINITY",
+    "KMP_BLOCKTIME",
+    "MALLOC_MMAP_THRESHOLD_",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_LAUNCH_BLOCKING",
+)
+_USAGE_BUDGET = 0.003  # of the time, for reading the system's counters
+
+
+class Recorder:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.active = False
+        self.chores: list[Callable[[], None]] = []  # on the sampler's thread, a few times a second
+        self.on_flush: list[Callable[[], None]] = []  # before each Usage is written
+        self.on_fork: list[Callable[[], None]] = []
+        self.on_step: list[Callable[[], None]] = []  # on the training thread
+        self.undo: list[Callable[[], None]] = []
+        self.torch_threads: int | None = None
+        self._host = platform.node()
+
+    def start(self, forked: bool = False) -> None:
+        """Begin a file and a sampler for this process."""
+        self.active, self.forked, self.is_loader_worker = True, forked, False
+        self.timeline = Timeline(KNOWS_INTERPRETER)
+        self._tree, self._resources = CallTree(), Resources()
+        self.sampler = Sampler(self.timeline, self._tree)
+        self._writer = Writer(self.folder)
+        self._flushing = threading.RLock()
+        self._tallies: dict[tuple[str, int, int], list[float]] = {}
+        self._noted: set[tuple[str, object]] = set()
+        self._usage_due, self._source = 0.0, self.timeline.source
+        self._unwritten: deque[Any] = deque([self._header()])
+        if not forked:
+            gc.callbacks.append(self._on_collection)
+        # Not a threading.Thread: scripts list, count and join those.
+        _thread.start_new_thread(self.guarded(self.sampler.run, "sampling"), (self._do_chores,))
+
+    def restart_after_fork(self) -> None:
+        if self.active:
+            self.start(forked=True)
+            for callback in self.on_fork:
+                callback()
+
+    def finish(self, exception: str = "") -> None:
+        if self.active:
+            self.sampler.stop()
+            self.note(notes.ENDED, text=exception)
+            self.flush(everything=True)
+            self.active = False
+            gc.callbacks.remove(self._on_collection)
+
+    def mark(self, source: int) -> None:
+        if source >= self.timeline.source:
+            for callback in self.on_step:
+                callback()
+        self.timeline.mark(source)
+
+    def add(self, record: Any) -> None:
+        self._unwritten.append(record)
+
+    def note(self, kind: str, number: float = 0, text: str = "", site: Frame | None = None) -> None:
+        self.add(Note(kind, round(perf_counter() - self.timeline.began, 4), site, number, text))
+
+    def note_once(self, kind: str, number: float = 0, text: str = "") -> None:
+        """With the user's current line; once for each kind and number."""
+        if (kind, number) not in self._noted:
+            self._noted.add((kind, number))
+            self.note(kind, number, text, user_site())
+
+    def tally(self, name: str, subject: int = 0, amount: float = 0) -> None:
+        key = (name, subject, self.timeline.tag)
+        totals = self._tallies.get(key)
+        if totals is None:
+            self._tallies[key] = [1, amount]
+        else:
+            totals[0] += 1
+            totals[1] += amount
+
+    def guarded(self, hook: Callable[..., Any], part: str) -> Callable[..., Any]:
+        return guarded(hook, lambda fault: self.note(notes.FAULT, text=f"{part}: {fault}"))
+
+    def flush(self, everything: bool = False) -> None:
+        with self._flushing:
+            windows = self.timeline.windows(everything)
+            first_step = self._source != self.timeline.source
+            if everything or first_step or (windows and perf_counter() >= self._usage_due):
+                self._source = self.timeline.source
+                self._add_usage()
+            records = [self._unwritten.popleft() for _ in range(len(self._unwritten))]
+            if windows or records:
+                self._writer.write([*self._tree.additions(), *records, *windows])
+            if self._writer.error:
+                self.sampler.stop()
+
+    def _do_chores(self) -> None:
+        for chore in self.chores:
+            chore()
+        if self.sampler.running:
+            self.flush()
+
+    def _on_collection(self, phase: str, info: object) -> None:
+        self._resources.on_collection(phase, info)
+
+    def _add_usage(self) -> None:
+        began, began_cpu_s = perf_counter(), time.thread_time()
+        for callback in self.on_flush:
+            callback()
+        trainers = [t for t in threading.enumerate() if t.ident == self.timeline.thread]
+        native_id = trainers[0].native_id if trainers and not self.forked else os.getpid()
+        counters = self._resources.read(native_id or 0, self.forked and self.is_loader_worker)
+        tallies, self._tallies = self._tallies, {}
+        self.add(
+            Usage(
+                round(began - self.timeline.began, 4),
+                torch_threads=self.torch_threads,
+                tallies=[Tally(*key, int(n), round(x, 6)) for key, (n, x) in list(tallies.items())],
+                **counters,
+            )
+        )
+        self._usage_due = began + min((time.thread_time() - began_cpu_s) / _USAGE_BUDGET, 5)
+
+    def _header(self) -> Process:
+        return Process(
+            FORMAT,
+            self._host,
+            os.getpid(),
+            os.getppid(),
+            time.time(),
+            self.forked,
+            available_cores(),
+            len(allowed_cpus()),
+            sys.version.split()[0],
+            {name: os.environ[name] for name in THREAD_SETTINGS if name in os.environ},
+        )

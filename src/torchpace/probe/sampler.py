@@ -1,0 +1,119 @@
+"""Samples the stacks of a process from a thread of its own, without the GIL's usual bias.
+
+A thread that wants the GIL gets it when the holder lets go, which is at the next torch operator:
+Python code would be charged to the operator after it. So the switch interval is cut to
+microseconds, and the holder is stopped where it stands. Native code that keeps the GIL is charged
+the whole delay. Pauses are exponential, which makes that sum unbiased and avoids beating with the
+training loop.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import random
+import sys
+from threading import get_ident
+from time import perf_counter, sleep
+from typing import Callable
+
+from torchpace.probe.stacks import CallTree, capture
+from torchpace.probe.timeline import Timeline
+
+KNOWS_INTERPRETER = sys.platform == "linux"
+
+_PR_SET_TIMERSLACK = 29
+_STOCK_SWITCH_S = 0.005
+_SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = 2e-5, 2.5e-4, 2e-3
+_OUR_SWITCHES_S = (_STOCK_SWITCH_S, _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S)
+_START_UP_PAUSE_S, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.005, 0.02
+_CHORES_S = 0.25
+
+
+class Sampler:
+    def __init__(self, timeline: Timeline, tree: CallTree) -> None:
+        self.running = True
+        self.node = -1  # where the training thread stands
+        self.moved_at = perf_counter()
+        self._timeline, self._tree = timeline, tree
+        self._positions: dict[int, tuple[int, int]] = {}
+        self._long_holds_s = self._shared_s = 0.0
+
+    def run(self, chores: Callable[[], None]) -> None:
+        """Sample until stopped, calling `chores` a few times a second and at the first step."""
+        times_slept = _sleep_counter()
+        draw = random.Random().expovariate  # not the user's generator
+        timeline, me = self._timeline, get_ident()
+        chores_at, source = perf_counter(), timeline.source
+        while self.running:
+            mean_s = self._mean_pause_s()
+            pause_s = draw(1 / mean_s)
+            slept, due = times_slept(), perf_counter() + pause_s
+            sleep(pause_s)
+            frames = sys._current_frames()
+            places = capture(frames.pop(timeline.thread, None))  # type: ignore[arg-type]
+            now = perf_counter()
+            held = times_slept() - slept > 1  # the second sleep was a wait for the GIL
+            late_s = max(now - due, 0.0)
+            node = self._tree.node(places)
+            timeline.samples.append((min(due, now), node, mean_s + late_s, held, True))
+            if node != self.node:
+                self.node, self.moved_at = node, now
+            if late_s > 0.001 and (held or not KNOWS_INTERPRETER):
+                self._long_holds_s += late_s
+            del frames[me]
+            if frames:
+                self._sample_others(frames, now, mean_s)
+            del frames  # a frame kept here would keep the user's tensors alive
+            if now - chores_at >= _CHORES_S or source != timeline.source:
+                _set_switch_interval(_STOCK_SWITCH_S)
+                chores()
+                if self.running:
+                    _set_switch_interval(self._switch_interval_s(now - chores_at))
+                chores_at, source = perf_counter(), timeline.source
+
+    def stop(self) -> None:
+        self.running = False
+        _set_switch_interval(_STOCK_SWITCH_S)
+
+    def _mean_pause_s(self) -> float:
+        """Dense while evidence is short, then sparse."""
+        first_step_at = self._timeline.first_step_at
+        if first_step_at is None:
+            return _START_UP_PAUSE_S
+        return min(max((perf_counter() - first_step_at) / 500, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+
+    def _sample_others(self, frames: dict, now: float, seconds: float) -> None:
+        """Only threads that have moved: most sleep all their lives."""
+        positions = {thread: (id(frame.f_code), frame.f_lasti) for thread, frame in frames.items()}
+        moved = [thread for thread in frames if positions[thread] != self._positions.get(thread)]
+        self._positions = positions
+        self._shared_s += seconds * bool(moved)
+        for thread in moved[:8]:
+            places = capture(frames[thread])
+            if any(line for _, _, line in places):
+                self._timeline.samples.append((now, self._tree.node(places), seconds, False, False))
+
+    def _switch_interval_s(self, elapsed_s: float) -> float:
+        """A sharp interval would make busy threads thrash, and us poll through a long hold."""
+        shared, held = self._shared_s / elapsed_s, self._long_holds_s / elapsed_s
+        self._shared_s = self._long_holds_s = 0.0
+        importing = self._timeline.source < 0 and perf_counter() - self._timeline.began < 2
+        if shared > 0.3 or importing:
+            return _SHARED_SWITCH_S
+        return _BLUNT_SWITCH_S if held > 0.1 else _SHARP_SWITCH_S
+
+
+def _set_switch_interval(seconds: float) -> None:
+    current_s = sys.getswitchinterval()
+    if any(abs(current_s - ours) < 1.5e-6 for ours in _OUR_SWITCHES_S):  # else the user chose it
+        sys.setswitchinterval(seconds)
+
+
+def _sleep_counter() -> Callable[[], int]:
+    """Counts the calling thread's sleeps, and has the kernel end them on time."""
+    if sys.platform != "linux":
+        return int
+    import resource
+
+    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1000, 0, 0, 0)
+    return lambda: resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

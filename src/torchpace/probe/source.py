@@ -1,0 +1,71 @@
+"""The user's source lines as a report may quote them: no string literals, no comments."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import linecache
+import re
+import tokenize
+
+_LONGEST = 160
+_LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Source:
+    def __init__(self, lines: list[str]) -> None:
+        self.masked: list[str] = []
+        self.loop_lines: dict[int, int] = {}
+        # A file that does not parse cannot be masked, so none of it is quoted.
+        with contextlib.suppress(SyntaxError, ValueError, tokenize.TokenError, RecursionError):
+            self._find_loops(_parse(lines), 0)
+            self.masked = _mask(lines)
+
+    def line(self, number: int) -> str:
+        found = self.masked[number - 1 : number]
+        return found[0].strip()[:_LONGEST] if found else ""
+
+    def _find_loops(self, node: ast.AST, loop_line: int) -> None:
+        for child in ast.iter_child_nodes(node):
+            inner = 0 if isinstance(child, _SCOPES) else loop_line
+            if isinstance(child, _LOOPS):
+                inner = child.lineno
+                self.loop_lines[inner] = inner
+            if inner and hasattr(child, "lineno"):
+                self.loop_lines.setdefault(child.lineno, inner)
+            self._find_loops(child, inner)
+
+
+@functools.lru_cache(maxsize=256)
+def source_of(file: str) -> Source:
+    return Source(linecache.getlines(file))
+
+
+def _parse(lines: list[str]) -> ast.AST:
+    # Without its escapes, of which a bad one would warn the user a second time.
+    text = re.sub(r"\\(?=[^\n\\'\"])", "/", "".join(lines).replace("\\\\", "//"))
+    return ast.parse(text)
+
+
+def _mask(lines: list[str]) -> list[str]:
+    cuts = []
+    depth, opened = 0, (0, 0)
+    for token in tokenize.generate_tokens(iter(lines).__next__):
+        kind = tokenize.tok_name[token.type]
+        if kind.endswith("STRING_START"):  # from Python 3.12 an f-string is many tokens
+            depth, opened = depth + 1, opened if depth else token.start
+        elif kind.endswith("STRING_END"):
+            depth -= 1
+            if not depth:
+                cuts.append((opened, token.end, '"..."'))
+        elif not depth and kind in ("STRING", "COMMENT"):
+            cuts.append((token.start, token.end, '"..."' if kind == "STRING" else ""))
+    masked = list(lines)
+    for (first, start), (last, end), stand_in in reversed(cuts):
+        before, after = masked[first - 1][:start], masked[last - 1][end:]
+        masked[first - 1 : last] = [""] * (last - first + 1)
+        masked[first - 1] = before + stand_in
+        masked[last - 1] += after
+    return masked

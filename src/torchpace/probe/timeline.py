@@ -1,0 +1,136 @@
+"""Cuts the run into windows that end at step boundaries, and puts each sample in its place.
+
+Hooks only append events. The sampler's thread sorts them out later, so no lock is needed.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from threading import get_ident, main_thread
+from time import perf_counter
+from typing import Any, Callable
+
+from torchpace.recording.schema import OTHER_THREAD, STEP_SOURCES, TRAINING, Samples, Window
+
+_NO_MARK = -1
+_NARROWEST_S = 0.25
+_WINDOWS_PER_AGE = 400  # windows widen with age, so their number grows as its logarithm
+_OPEN_EVENT_S = 1.0  # how long a hook may still change the latest event's tag
+_STEPLESS_S = 2.0
+
+
+class _Stretch:
+    def __init__(self, start_s: float) -> None:
+        self.start_s = self.end_s = start_s
+        self.marks = [0] * len(STEP_SOURCES)
+        self.seconds: dict[int, float] = {}
+        self.samples: dict[tuple[int, int], list[float]] = {}
+
+    def add_samples(self, key: tuple[int, int], hits: float, seconds: float, held_s: float) -> None:
+        totals = self.samples.setdefault(key, [0, 0.0, 0.0])
+        totals[0] += hits
+        totals[1] += seconds
+        totals[2] += held_s
+
+    def absorb(self, later: _Stretch) -> None:
+        """Move all of `later` into this one."""
+        self.end_s = later.start_s = later.end_s
+        for tag, seconds in later.seconds.items():
+            self.seconds[tag] = self.seconds.get(tag, 0.0) + seconds
+        later.seconds.clear()
+        while later.samples:
+            key, totals = later.samples.popitem()
+            self.add_samples(key, *totals)
+
+
+class Timeline:
+    def __init__(self, knows_interpreter: bool) -> None:
+        self.began = perf_counter()
+        self.tag = TRAINING
+        self.source = _NO_MARK  # the strongest seen
+        self.first_step_at: float | None = None
+        self.marked_at = 0.0
+        self.thread = main_thread().ident
+        self.at_boundary: Callable[[], None] | None = None
+        self.samples: deque[tuple[float, int, float, bool, bool]] = deque()
+        self._events: deque[list[Any]] = deque()
+        self._knows_interpreter = knows_interpreter
+        self._settled_tag, self._settled_source = TRAINING, _NO_MARK
+        self._whole_steps, self._since_step = _Stretch(0.0), _Stretch(0.0)
+
+    def switch(self, tag: int) -> list[Any]:
+        """The event, as time, tag and mark; its tag may still be corrected."""
+        self.tag = tag
+        event = [perf_counter(), tag, _NO_MARK]
+        self._events.append(event)
+        return event
+
+    def mark(self, source: int) -> None:
+        now = self.marked_at = perf_counter()
+        self._events.append([now, self.tag, source])
+        if source > self.source:
+            self.source, self.first_step_at, self.thread = source, now, get_ident()
+        if self.at_boundary and source == self.source:
+            self.at_boundary()
+
+    def windows(self, everything: bool = False) -> list[Window]:
+        """Those that are now complete; with `everything`, the rest as well."""
+        now_s = perf_counter() - self.began
+        whole, since = self._whole_steps, self._since_step
+        width_s = max(_NARROWEST_S, now_s / _WINDOWS_PER_AGE)
+        done: list[Window] = []
+        for _ in range(len(self._events)):
+            at, tag, source = self._events[0]
+            at_s = at - self.began
+            is_open = len(self._events) == 1 and source == _NO_MARK
+            if is_open and not everything and now_s - at_s < _OPEN_EVENT_S:
+                break
+            self._events.popleft()
+            self._advance(at_s)
+            self._settled_tag = tag
+            if source == _NO_MARK:
+                continue
+            whole.marks[source] += 1
+            if source >= self._settled_source:
+                whole.absorb(since)
+                # Start-up and warm-up end with the first step, so a window ends there too.
+                if source > self._settled_source or whole.end_s - whole.start_s >= width_s:
+                    done += self._close()
+                self._settled_source = source
+        if not self._events:
+            self._advance(now_s)
+        if everything or since.end_s - since.start_s >= max(width_s, _STEPLESS_S):
+            done += self._close()
+            whole.absorb(since)
+            done += self._close()
+        return done
+
+    def _advance(self, until_s: float) -> None:
+        since, tag = self._since_step, self._settled_tag
+        if until_s > since.end_s:
+            since.seconds[tag] = since.seconds.get(tag, 0.0) + until_s - since.end_s
+            since.end_s = until_s
+        while self.samples and self.samples[0][0] - self.began <= until_s:
+            _, node, seconds, held, is_trainer = self.samples.popleft()
+            since.add_samples(
+                (tag if is_trainer else OTHER_THREAD, node), 1, seconds, held * seconds
+            )
+
+    def _close(self) -> list[Window]:
+        whole = self._whole_steps
+        if not whole.seconds:
+            return []
+        window = Window(
+            round(whole.end_s, 6),
+            whole.marks,
+            [(tag, round(seconds, 6)) for tag, seconds in whole.seconds.items()],
+            [
+                Samples(*key, int(hits), round(seconds, 5), self._if_known(round(held_s, 5)))
+                for key, (hits, seconds, held_s) in whole.samples.items()
+            ],
+        )
+        whole.__init__(whole.end_s)  # type: ignore[misc]
+        return [window]
+
+    def _if_known(self, held_s: float) -> float | None:
+        return held_s if self._knows_interpreter else None

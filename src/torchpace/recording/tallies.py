@@ -1,0 +1,35 @@
+"""The names of tallies, and what each one's `total` adds up. These strings are stored."""
+
+# Of a loader
+PASSES = "passes"  # seconds until the first batch of a pass with workers
+BATCHES = "batches"  # samples
+FIRST_PASS_WAIT = "first pass wait"  # seconds
+LATER_PASS_WAIT = "later pass wait"  # seconds
+FED_TRAINING = "fed training"  # nothing: a backward pass or a step followed one of its batches
+FETCH = "fetch"  # seconds
+FETCH_CPU = "fetch cpu"  # CPU seconds
+
+# Of a model or a layer
+CALLS = "calls"  # seconds
+ROWS = "rows"  # samples; for an embedding, rows looked up; for a recurrent layer, time steps
+CALLS_WITH_GRAPH = "calls with graph"  # seconds
+REPEATED = "repeated"  # seconds of calls with the last call's input and output
+SAME_INPUT = "same input"  # seconds of calls with the last call's input and another output
+PACKED = "packed"  # nothing: calls on a PackedSequence
+
+# Of the process
+GRAPH_NODES = "graph nodes"  # autograd nodes made by a step; or, up to 100, by a recurrent layer
+KEPT_GRAPH = "kept graph"  # nothing: backward passes with retain_graph
+ALL_REDUCE_WAIT = "all-reduce wait"  # seconds from the last gradient to the end of backward
+PADDING = "padding"  # the padded share of each batch looked at
+DENORMALS = "denormals"  # the denormal share of the values looked at
+PROFILED_STEPS = "profiled steps"  # nothing
+TRACEMALLOC_STEPS = "tracemalloc steps"  # nothing
+ANOMALY_STEPS = "anomaly steps"  # nothing
+PYTHON_THREADS = "python threads"  # seconds spent starting them
+COMPILED_FRAMES = "compiled frames"  # frames that torch.compile compiled
+GPU_BETWEEN_STEPS = "gpu between steps"  # device seconds from a step's end to the next forward
+GPU_IN_STEP = "gpu in step"  # device seconds from a forward to the step's end
+GPU_MEMORY = "gpu memory"  # peak reserved bytes, per look
+GPU_ALLOCATOR_RETRIES = "gpu allocator retries"  # retries
+AUTOCAST_CALLS = "autocast calls"  # nothing
