@@ -15,6 +15,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
+from numba.core.types import unliteral
 from numba.extending import intrinsic, is_jitted
 
 _PACKAGE = __name__.partition(".")[0]
@@ -56,6 +57,17 @@ def helper(function: Any = None, /, **options: Any) -> Any:
         return functools.partial(helper, **options)
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(function, **{**_OPTIONS, **wrappers, **options})
+
+
+def routine(function: Any = None, /, **options: Any) -> Any:
+    """A `helper` that is compiled once, where numba would compile it for each constant passed."""
+    if function is None:
+        return functools.partial(routine, **options)
+    compiled = helper(function, **options)
+    if is_jitted(compiled):
+        resolve = compiled.get_call_template
+        compiled.get_call_template = lambda args, kws: resolve([*map(unliteral, args)], kws)
+    return compiled
 
 
 @intrinsic

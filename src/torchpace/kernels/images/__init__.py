@@ -1,0 +1,1 @@
+"""Image operations, for one image behind a torchvision call or for a whole batch."""

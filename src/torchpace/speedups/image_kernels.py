@@ -1,0 +1,30 @@
+"""Rotation, affine and perspective maps, blur, resize and colour jitter as compiled kernels.
+
+## What it does
+
+Runs a compiled kernel behind torchvision's own classes and functions, v1 and v2, so that free-form
+`__getitem__` code gains too. Draws and output strides stay as they were. Floats agree to rounding;
+a few bytes may land one level away.
+
+## When it applies
+
+With torchvision 0.21 to 0.29, to one image on the CPU: a uint8 or float32 `[C, H, W]` tensor or a
+`tv_tensors.Image`; for blur, resize and colour, also a PIL image of mode L or RGB. It starts after
+some thousands of calls, once loading the kernel will pay.
+
+## Falls back
+
+For batches, masks and videos, other dtypes and modes, tensors that require grad,
+`rotate(expand=True)`, resizing that is neither bilinear nor bicubic, and large images when torch
+has enough threads to be faster.
+"""
+
+from torchpace.speedups.engine.catalog import Exactness
+from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.transforms.hooks import install_with_torchvision
+
+EXACTNESS = Exactness.ROUNDING
+
+
+def install(speedup: Speedup) -> None:
+    install_with_torchvision(speedup, "rounded")

@@ -1,0 +1,107 @@
+"""torchvision's draws from the global generator, made by the same operators on tensors that last.
+
+Most of the cost of `torch.rand(1) < p` is the three tensors that it makes.
+"""
+
+import ctypes
+import functools
+import math
+import threading
+from collections.abc import Sequence
+
+import torch
+
+from torchpace.kernels.images.geometry import central_box
+from torchpace.speedups.engine.checks import require_eager
+from torchpace.speedups.engine.fallback import Unsupported
+
+_ONE_WORD_RANGE = 1 << 24  # for a smaller range, torch draws one 32-bit word and takes a remainder
+
+
+class Draws:
+    def __init__(self) -> None:
+        with torch.inference_mode(False):
+            self._float, self._integer = torch.zeros(1), torch.zeros(1, dtype=torch.int64)
+            self._corners = torch.zeros(8, dtype=torch.int64)
+        self._float_value = ctypes.c_float.from_address(self._float.data_ptr())
+        self._integer_value = ctypes.c_int64.from_address(self._integer.data_ptr())
+
+    def chance_over(self, p: float) -> float:
+        """`torch.rand(1) - p`, whose sign is that of their comparison in float32."""
+        self._float.uniform_()
+        return self._float_value.value - ctypes.c_float(p).value
+
+    def between(self, low: float, high: float) -> float:
+        self._float.uniform_(low, high)
+        return self._float_value.value
+
+    def below(self, count: int) -> int:
+        self._integer.random_(0, count)
+        return self._integer_value.value
+
+    def corners(self, width: int, height: int, distortion: float) -> list[list[int]]:
+        """Where RandomPerspective moves the corners to, clockwise from the top left."""
+        across, down = int(distortion * (width // 2)) + 1, int(distortion * (height // 2)) + 1
+        # A remainder by the product keeps the remainder by each, so one call draws all eight.
+        a, b, c, d, e, f, g, h = self._corners.random_(0, across * down).tolist()
+        right, bottom = width - across, height - down
+        return [
+            [a % across, b % down],
+            [right + c % across, d % down],
+            [right + e % across, bottom + f % down],
+            [g % across, bottom + h % down],
+        ]
+
+    def box(
+        self,
+        height: int,
+        width: int,
+        scale: Sequence[float],
+        ratio: Sequence[float],
+        logs: Sequence[float],
+    ) -> tuple[int, int, int, int]:
+        """RandomResizedCrop's top, left, height and width; `logs` are those of `ratio`."""
+        for _ in range(10):
+            area = height * width * self.between(scale[0], scale[1])
+            self._float.uniform_(logs[0], logs[1]).exp_()
+            aspect = self._float_value.value
+            tall, wide = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
+            if 0 < tall <= height and 0 < wide <= width:
+                return self.below(height - tall + 1), self.below(width - wide + 1), tall, wide
+        tall, wide = central_box(height, width, min(ratio), max(ratio))
+        return (height - tall) // 2, (width - wide) // 2, tall, wide
+
+
+_of_thread = threading.local()
+
+
+def draws() -> Draws:
+    """This thread's own; raises `Unsupported` where stock draws would be made some other way."""
+    require_eager()
+    if torch.get_default_dtype() is not torch.float32:
+        raise Unsupported("the default dtype is not float32")
+    try:
+        return _of_thread.draws
+    except AttributeError:
+        if not torch.empty(0).is_cpu:
+            raise Unsupported("the default tensor type is not of the CPU") from None
+        _of_thread.draws = Draws()
+        return _of_thread.draws
+
+
+def require_number(p: object) -> None:
+    if type(p) is not float and type(p) is not int:
+        raise Unsupported
+
+
+def require_small_distortion(width: int, height: int, distortion: float) -> None:
+    require_number(distortion)
+    if type(width + height) is not int or not (0 <= distortion <= 1 and width > 0 < height):
+        raise Unsupported
+    if (width // 2 + 1) * (height // 2 + 1) >= _ONE_WORD_RANGE:
+        raise Unsupported
+
+
+@functools.lru_cache(maxsize=64)
+def float32_logs(*ratio: float) -> list[float]:
+    return torch.log(torch.tensor(ratio)).tolist()

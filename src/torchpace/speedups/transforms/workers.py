@@ -1,0 +1,54 @@
+"""When a loader's workers load the image kernels.
+
+Workers live for one epoch, so each would pay for loading again and again. A parent that forks
+them loads once instead; a spawned one loads at once if its share of the epoch will repay that.
+"""
+
+import multiprocessing
+from collections.abc import Sized
+from typing import Any
+
+import torch
+from torch.utils.data import ConcatDataset, Subset, get_worker_info
+
+from torchpace.kernels.loading import LOAD_AFTER_US, LazyKernels
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
+
+KERNELS = LazyKernels("torchpace.kernels.images.execute")
+_LEAST_SAVED_PER_ITEM_US = 40
+_CAUTION = 8  # a worker that is not sure to gain waits this much longer
+
+
+def saving_in_this_process(saved_us: float) -> float:
+    worker = get_worker_info()
+    if worker is None:
+        return saved_us
+    items = len(worker.dataset) / worker.num_workers if _has_length(worker.dataset) else 0
+    return LOAD_AFTER_US if items * saved_us >= 2 * LOAD_AFTER_US else saved_us / _CAUTION
+
+
+def load_before_forking(speedup: Speedup) -> None:
+    def load(iterator: Any, loader: Any) -> None:
+        context = loader.multiprocessing_context or multiprocessing
+        if KERNELS.module is None and _holds_transform(loader.dataset):
+            forks = context.get_start_method() == "fork"
+            if forks and KERNELS.after(len(loader.dataset) * _LEAST_SAVED_PER_ITEM_US):
+                KERNELS.module.execute(b"", 0, b"", 0)
+        raise Unsupported
+
+    speedup.replace(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", load)
+
+
+def _has_length(dataset: Any) -> bool:
+    return isinstance(dataset, Sized) and not isinstance(dataset, torch.utils.data.IterableDataset)
+
+
+def _holds_transform(dataset: Any) -> bool:
+    if isinstance(dataset, Subset):
+        return _holds_transform(dataset.dataset)
+    if isinstance(dataset, ConcatDataset):
+        return any(map(_holds_transform, dataset.datasets))
+    modules = (type(value).__module__ for value in getattr(dataset, "__dict__", {}).values())
+    return any(name.startswith("torchvision.transforms") for name in modules) and _has_length(
+        dataset
+    )

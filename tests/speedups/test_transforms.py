@@ -1,0 +1,294 @@
+"""The three speed-ups of torchvision's transforms, against stock torchvision."""
+
+import io
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+import torchvision.transforms as v1
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode as Mode
+from torchvision.transforms import v2
+
+from torchpace.speedups.transforms.workers import KERNELS
+
+EXACT = "transform-draws", "image-conversion"
+ALL = *EXACT, "image-kernels"
+CORNERS = [[0, 0], [9, 0], [9, 9], [0, 9]], [[1, 2], [8, 1], [11, 7], [-2, 8]]
+
+# name: (what makes it from a torchvision namespace, the speed-up that must take a float image)
+TRANSFORMS = {
+    "flips": (lambda T: T.Compose([T.RandomHorizontalFlip(), T.RandomVerticalFlip(0.3)]), EXACT[0]),
+    "apply": (lambda T: T.RandomApply([T.RandomCrop(5)], 0.6), EXACT[0]),
+    "crop": (lambda T: T.RandomCrop((7, 6), padding=[1, 3], padding_mode="reflect"), EXACT[1]),
+    "pad": (lambda T: T.Pad([1, 2, 3, 4], fill=1), EXACT[1]),
+    "pad edge": (lambda T: T.Pad(3, padding_mode="edge"), EXACT[1]),
+    "pad symmetric": (lambda T: T.Pad([4, 1], padding_mode="symmetric"), EXACT[1]),
+    "convert": (lambda T: T.ConvertImageDtype(torch.float32), None),
+    "normalize": (lambda T: T.Normalize([0.3], [0.7]), EXACT[1]),
+    "normalize in place": (lambda T: T.Normalize(np.array([0.3]), torch.ones(1), True), EXACT[1]),
+    "resize": (lambda T: T.Resize((41, 17)), ALL[2]),
+    "resize down": (lambda T: T.Resize((4, 45), Mode.BICUBIC), ALL[2]),
+    "resize shorter side": (lambda T: T.Resize(4, max_size=9, antialias=False), None),
+    "resized crop": (lambda T: T.RandomResizedCrop(41), ALL[2]),
+    "resized crop that rarely fits": (lambda T: T.RandomResizedCrop(41, (0.9, 1), (3, 4)), None),
+    "rotate": (lambda T: T.RandomRotation(180, fill=1), ALL[2]),
+    "rotate smoothly": (lambda T: T.RandomRotation(30, Mode.BILINEAR, center=[2, 3]), ALL[2]),
+    "rotate and expand": (lambda T: T.RandomRotation(30, expand=True), None),
+    "quarter turn": (lambda T: lambda image: T.functional.rotate(image, 90), None),
+    "affine": (lambda T: T.RandomAffine(20, (0.2, 0.1), (0.7, 1.4), 10, Mode.BILINEAR), ALL[2]),
+    "ties": (lambda T: lambda image: T.functional.affine(image, 0, [0.5, 1], 2, 0), ALL[2]),
+    "perspective": (lambda T: T.RandomPerspective(0.4, 1), ALL[2]),
+    "perspective by hand": (lambda T: lambda im: T.functional.perspective(im, *CORNERS), ALL[2]),
+    "blur": (lambda T: T.GaussianBlur((5, 9), (0.1, 2.0)), ALL[2]),
+    "blur by size": (lambda T: lambda image: T.functional.gaussian_blur(image, 5), ALL[2]),
+    "jitter": (lambda T: T.ColorJitter(0.4, 0.4, 0.4, 0.2), ALL[2]),
+    "jitter in hue": (lambda T: T.ColorJitter(hue=0.5), None),
+    "contrast": (lambda T: lambda image: T.functional.adjust_contrast(image, 1.3), ALL[2]),
+    "saturation": (lambda T: lambda image: T.functional.adjust_saturation(image, 0.3), None),
+}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def kernels_loaded():
+    KERNELS.load()
+
+
+def kinds_of(pixels):
+    """An [H, W, C] array in each form that transforms take."""
+    interleaved = torch.tensor(pixels).permute(2, 0, 1)
+    for image in (
+        interleaved.clone(memory_format=torch.contiguous_format),
+        interleaved,
+    ):
+        yield image / 255
+        yield image.clone()
+        yield (image / 255)[:, 1:, 1:-1]
+    yield tv_tensors.Image(interleaved / 255)
+    yield Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels)
+
+
+@st.composite
+def arrays(draw):
+    shape = draw(st.integers(9, 40)), draw(st.integers(10, 40)), draw(st.sampled_from([3, 1]))
+    return np.random.default_rng(sum(shape)).integers(256, size=shape, dtype=np.uint8)
+
+
+def outcome(transform, image, seed=0):
+    torch.manual_seed(seed)
+    random.seed(seed)
+    try:
+        result = transform(image)
+    except (TypeError, ValueError, RuntimeError) as error:
+        result = error
+    return result, torch.get_rng_state()
+
+
+def assert_same(ours, stock, exact=True):
+    (ours, our_state), (stock, stock_state) = ours, stock
+    assert our_state.equal(stock_state) and type(ours) is type(stock)
+    if isinstance(stock, Exception):
+        assert str(ours) == str(stock)
+        return
+    if isinstance(stock, Image.Image):
+        assert (ours.mode, ours.info) == (stock.mode, stock.info)
+        ours, stock = (torch.tensor(np.array(picture)) for picture in (ours, stock))
+    assert (ours.stride(), ours.requires_grad) == (stock.stride(), stock.requires_grad)
+    allowed = 0 if exact else 2 if stock.dtype == torch.uint8 else 2e-5
+    torch.testing.assert_close(ours, stock, atol=allowed, rtol=0)
+    if stock.dtype == torch.uint8:
+        assert (ours != stock).sum() <= 2 + 0.08 * stock.numel()
+
+
+@pytest.mark.filterwarnings("ignore:Anti-alias")
+@pytest.mark.parametrize("T", [v1, v2])
+@pytest.mark.parametrize("name", TRANSFORMS)
+@settings(max_examples=5)
+@given(pixels=arrays())
+def test_draws_results_and_strides_are_stock(sped_up, name, T, pixels):
+    make, taker = TRANSFORMS[name]
+
+    def outcomes():
+        return [outcome(make(T), image, int(pixels.sum())) for image in kinds_of(pixels)]
+
+    stock = outcomes()
+    for names in EXACT, ALL:
+        with sped_up(*names) as ledger:
+            for ours, expected in zip(outcomes(), stock):
+                assert_same(ours, expected, exact=names is EXACT)
+    assert taker is None or (taker, "applied", "") in ledger.entries
+
+
+@given(pixels=arrays())
+def test_to_tensor(sped_up, pixels):
+    pictures = [*kinds_of(pixels)][-2:] + [pixels, pixels[:, :, 0], pixels[::-1], pixels[1:, 2:]]
+    pictures += [pictures[1].convert("RGBA"), pixels / 255, np.asfortranarray(pixels)]
+    stock = [outcome(v1.ToTensor(), picture) for picture in pictures]
+    with sped_up(*EXACT) as ledger:
+        for picture, expected in zip(pictures, stock):
+            assert_same(outcome(v1.ToTensor(), picture), expected)
+    assert ledger.details("applied")
+
+
+def test_pillows_colour_arithmetic_is_repeated_exactly(sped_up):
+    picture = Image.fromarray(
+        np.random.default_rng(0).integers(256, size=(700, 700, 3), dtype="u1")
+    )
+    picture.info["note"] = "kept"
+    jitter = v1.ColorJitter(0.4, 0.4, 0.4, 0.5)
+    stock = [outcome(jitter, picture, seed) for seed in range(4)]
+    with sped_up(*ALL):
+        for seed, expected in enumerate(stock):
+            assert_same(outcome(jitter, picture, seed), expected)
+
+
+@pytest.mark.parametrize("T", [v1, v2])
+def test_floats_are_as_close_to_float64_as_stock(sped_up, T):
+    image = torch.rand(3, 40, 50, generator=torch.Generator().manual_seed(0))
+    for name in "resize", "affine", "perspective", "blur", "contrast", "saturation":
+        transform = TRANSFORMS[name][0](T)
+        truth, stock = (outcome(transform, given)[0] for given in (image.double(), image))
+        with sped_up(*ALL):
+            ours = outcome(transform, image)[0]
+        assert (ours - truth).abs().mean() <= 1.5 * (stock - truth).abs().mean(), name
+
+
+@pytest.mark.parametrize("T", [v1, v2])
+@pytest.mark.parametrize(
+    "image",
+    [
+        torch.rand(3, 9, 9, requires_grad=True),
+        torch.rand(2, 3, 9, 9),
+        torch.rand(9, 9),
+        torch.rand(3, 9, 9).double(),
+        torch.rand(3, 9, 9).mT,
+        torch.rand(1, 9, 9).expand(3, -1, -1),
+        torch.rand(3, 1, 9),
+        torch.rand(0, 9, 9),
+        Image.new("RGBA", (9, 9), (1, 2, 3, 4)),
+        "not an image",
+    ],
+)
+def test_other_inputs_get_stock_results_and_errors(sped_up, T, image):
+    names = "flips", "pad", "normalize", "resize", "rotate", "blur", "jitter", "resized crop"
+
+    def outcomes():
+        for name in names:
+            try:
+                yield outcome(TRANSFORMS[name][0](T), image)
+            except (IndexError, AttributeError) as error:
+                yield error, torch.get_rng_state()
+
+    stock = list(outcomes())
+    with sped_up(*ALL):
+        for ours, expected in zip(outcomes(), stock):
+            if not isinstance(expected[0], str):
+                assert_same(ours, expected, exact=False)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda F, image: F.normalize(image, [0.0], [0.0]),
+        lambda F, image: F.normalize(image, [0.0, 0.0], [1.0, 1.0]),
+        lambda F, image: F.gaussian_blur(image, [4, 4]),
+        lambda F, image: F.gaussian_blur(image, [31, 31]),
+        lambda F, image: F.gaussian_blur(image, 3, -1.0),
+        lambda F, image: F.adjust_hue(image, 0.7),
+        lambda F, image: F.adjust_brightness(image, -1.0),
+        lambda F, image: F.pad(image, 20, padding_mode="reflect"),
+        lambda F, image: F.rotate(image, 10, fill=[1, 2]),
+        lambda F, image: F.rotate(image, 10, Mode.BICUBIC),
+        lambda F, image: F.resize(image, [0, 4]),
+    ],
+)
+def test_bad_arguments_raise_stock_errors(sped_up, call):
+    for F in v1.functional, v2.functional:
+        stock = outcome(lambda image, F=F: call(F, image), torch.rand(3, 9, 9))
+        assert isinstance(stock[0], Exception)
+        with sped_up(*ALL):
+            assert_same(outcome(lambda image, F=F: call(F, image), torch.rand(3, 9, 9)), stock)
+
+
+def test_masks_and_boxes_move_with_their_image(sped_up):
+    image = tv_tensors.Image(torch.randint(256, (1, 30, 30), dtype=torch.uint8))
+    boxes = tv_tensors.BoundingBoxes([[2.0, 3, 20, 25]], format="XYXY", canvas_size=(30, 30))
+    pipeline = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomAffine(40, (0.1, 0.1))])
+    sample = {"image": image, "mask": tv_tensors.Mask(image), "boxes": boxes, "label": 3}
+    stock, _ = outcome(pipeline, sample)
+    with sped_up(*ALL):
+        ours, _ = outcome(pipeline, sample)
+    assert ours["image"].tolist() == ours["mask"].tolist()
+    torch.testing.assert_close(ours, stock)
+
+
+def test_subclasses_and_hooks_still_run(sped_up):
+    class Dimming(v1.ColorJitter):
+        @staticmethod
+        def get_params(*ranges):
+            return torch.arange(4), 0.5, None, None, None
+
+    dimming = Dimming(0.1)
+    dimming.register_forward_hook(lambda module, inputs, image: image + 1)
+    with sped_up(*ALL):
+        assert dimming(torch.ones(3, 4, 4)).unique().tolist() == [1.5]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scripting_compiling_and_pickling_see_stock_code(sped_up):
+    names = "crop", "resized crop", "perspective", "blur", "jitter", "normalize"
+    steps = [v1.RandomHorizontalFlip(), *(TRANSFORMS[name][0](v1) for name in names)]
+    steps[2] = v1.RandomResizedCrop((9, 9))
+    pipeline, image = torch.nn.Sequential(*steps), torch.rand(3, 20, 20)
+    short = v2.Compose([v2.RandomHorizontalFlip(), v2.Normalize([0.5], [0.2])])
+    stock, saved, stock_short = (
+        outcome(pipeline, image),
+        pickle.dumps(pipeline),
+        outcome(short, image),
+    )
+    with sped_up(*ALL):
+        scripted = torch.jit.script(pipeline)
+        torch.jit.save(scripted, io.BytesIO())
+        assert_same(outcome(scripted, image), stock, exact=False)
+        assert torch.jit.script(v2.functional.resize)(image, [5, 6]).shape == (3, 5, 6)
+        assert_same(outcome(torch.compile(short, backend="eager"), image), stock_short)
+        assert pickle.dumps(pipeline) == saved
+        assert b"torchpace" not in pickle.dumps(v1.functional.to_tensor)
+
+
+def test_a_default_dtype_of_float64_keeps_stock_draws(sped_up):
+    pipeline = v1.Compose([v1.ToTensor(), v1.RandomHorizontalFlip(), v1.ColorJitter(0.5)])
+    torch.set_default_dtype(torch.float64)
+    try:
+        stock = outcome(pipeline, Image.new("L", (5, 5), 9))
+        with sped_up(*ALL):
+            assert_same(outcome(pipeline, Image.new("L", (5, 5), 9)), stock)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_kernels_load_by_counted_work_and_before_workers_fork(script, torchpace_cli):
+    source = """
+        import sys, torch, torchvision.transforms as T
+
+        class Blurred(torch.utils.data.Dataset):
+            def __init__(self, length):
+                self.length, self.blur = length, T.GaussianBlur(3)
+            def __len__(self):
+                return self.length
+            def __getitem__(self, index):
+                self.blur(torch.ones(1, 9, 9))
+                return "numba" in sys.modules
+
+        if __name__ == "__main__":
+            for length, workers in (100, 0), (100, 1), (100_000, 1):
+                loader = torch.utils.data.DataLoader(Blurred(length), 100, num_workers=workers)
+                print(next(iter(loader)).sum().item())
+    """
+    done = torchpace_cli("run", script(source))
+    assert done.stdout.split() == ["0", "0", "100"] and "image-kernels" in done.stderr
