@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from torchpace.es.chunk import Chunk, Step
+from torchpace.es.chunk import Chunk, Step, mirrored
 from torchpace.es.graph import Call, NeedsLoop, Value
 
 LINEAR_IN_WEIGHTS = frozenset(["linear", "conv1d", "conv2d", "conv3d"])
@@ -24,10 +24,7 @@ def batched_step(call: Call, parameters: list[torch.Tensor]) -> Step:
 
         def run(chunk: Chunk) -> None:
             (changes,) = replay.over([chunk.changes(v) for v in call.reads])
-            both = changes.new_empty((len(changes), 2, *changes.shape[1:]))
-            torch.add(centre[0], changes, out=both[:, 0])
-            torch.sub(centre[0], changes, out=both[:, 1])
-            chunk.put(call.results[0], stacked=both.flatten(0, 1))
+            chunk.put(call.results[0], stacked=mirrored(centre[0], changes))
 
     return Step(call.reads, call.results, run, in_lanes=False)
 

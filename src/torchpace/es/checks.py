@@ -57,7 +57,10 @@ def optimizer_for(choice: Any, parameters: list[torch.Tensor], lr: Any) -> torch
     elif not callable(choice):
         raise TypeError(f"optimizer must be a torch optimizer or its class, not {choice!r}")
     else:
-        optimizer = choice(parameters, lr=0.01 if lr is None else number("lr", lr, True))
+        options = {"lr": 0.01 if lr is None else number("lr", lr, may_be_zero=True)}
+        if choice is torch.optim.Adam and any(p.dtype == torch.float16 for p in parameters):
+            options["eps"] = 1e-3  # its default is zero in float16, and would be divided by
+        optimizer = choice(parameters, **options)
     held = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
     if not held.issuperset(map(id, parameters)):
         raise ValueError("the optimizer lacks some of the model's parameters; add or freeze them")

@@ -1,41 +1,15 @@
 """The values of a few mirrored pairs as they pass through the model together."""
 
-import math
-import threading
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
 from torchpace.es.graph import Value
+from torchpace.es.memory import Memory
 from torchpace.es.noise import Noise
 from torchpace.kernels.population.primitives import LANES
-
-_SMALL = 16_384  # floats; malloc reuses smaller blocks by itself
-
-
-class Memory(threading.local):
-    """Hands a thread its large blocks again, still in the cache and without page faults."""
-
-    def __init__(self) -> None:
-        self._free: list[torch.Tensor] = []
-
-    def floats(self, *shape: int) -> torch.Tensor:
-        size = math.prod(shape)
-        if size < _SMALL:
-            return torch.empty(shape, dtype=torch.float32, device="cpu")
-        fitting = [at for at, block in enumerate(self._free) if size <= len(block) <= 4 * size]
-        if fitting:
-            block = self._free.pop(fitting[-1])
-        else:
-            block = torch.empty(size, dtype=torch.float32, device="cpu")
-        # The array lives as long as any view of the tensor does, which tells when it is free.
-        lease: np.ndarray = block.numpy()
-        weakref.finalize(lease, self._free.append, block)
-        return torch.from_numpy(lease)[:size].view(shape)
 
 
 class Chunk:
@@ -69,11 +43,12 @@ class Chunk:
         return self._form(value, "lanes", lambda: to_lanes(self.stacked(value)))
 
     def changes(self, value: Value) -> torch.Tensor:
-        return self._form(value, "changes", lambda: self._draw(value))
+        return self._form(value, "changes", lambda: self._draw(value, both_members=False))
 
     def new_lanes(self, value: Value) -> torch.Tensor:
-        self.put(value, lanes=self.memory.floats(self.size, *lanes_shape(value.shape)))
-        return self.lanes(value)
+        lanes = self.memory.floats(self.size, *lanes_shape(value.shape))
+        self._forms[value] = {"lanes": lanes}
+        return lanes
 
     def _form(self, value: Value, name: str, make: Callable[[], Any]) -> Any:
         forms = self._forms.setdefault(value, {})
@@ -87,22 +62,18 @@ class Chunk:
             return torch.stack(forms["members"])
         if "lanes" in forms:
             return forms["lanes"].movedim(-1, 2).flatten(1, 2)[:, : value.shape[0]].contiguous()
-        assert value.stream is not None
-        centre, changes = self.parameters[value.stream], self.changes(value)
-        both = self._room(centre, len(changes), 2, dtype=value.dtype)
-        torch.add(centre, changes, out=both[:, 0])
-        torch.sub(centre, changes, out=both[:, 1])
-        return both.flatten(0, 1)
+        return self._draw(value, both_members=True)
 
-    def _draw(self, value: Value) -> torch.Tensor:
+    def _draw(self, value: Value, both_members: bool) -> torch.Tensor:
         assert value.stream is not None
-        room = self._room(self.parameters[value.stream], len(self.pairs), dtype=torch.float32)
-        return self.noise.fill(room, value.stream, self.pairs.start).to(value.dtype)
-
-    def _room(self, like: torch.Tensor, *counts: int, dtype: torch.dtype) -> torch.Tensor:
-        if like.is_cpu and dtype == torch.float32:
-            return self.memory.floats(*counts, *like.shape)
-        return like.new_empty((*counts, *like.shape), dtype=dtype)
+        centre = self.parameters[value.stream]
+        if not (centre.is_cpu and value.dtype == torch.float32 and centre.is_contiguous()):
+            changes = self.noise.changes(centre, value.stream, self.pairs)
+            return mirrored(centre, changes) if both_members else changes
+        rows = self.memory.floats(self.size if both_members else len(self.pairs), *value.shape)
+        base = centre.data_ptr() if both_members else 0
+        self.noise.write(rows.data_ptr(), base, centre.numel(), value.stream, self.pairs)
+        return rows
 
 
 @dataclass(frozen=True)
@@ -124,3 +95,11 @@ def to_lanes(stacked: torch.Tensor) -> torch.Tensor:
         filler = stacked.new_zeros((members, -samples % LANES, *features))
         stacked = torch.cat([stacked, filler], 1)
     return stacked.unflatten(1, (-1, LANES)).movedim(2, -1).contiguous()
+
+
+def mirrored(centre: torch.Tensor, changes: torch.Tensor) -> torch.Tensor:
+    """The centre plus and minus each change, in the order of members."""
+    both = changes.new_empty((len(changes), 2, *changes.shape[1:]))
+    torch.add(centre, changes, out=both[:, 0])
+    torch.sub(centre, changes, out=both[:, 1])
+    return both.flatten(0, 1)

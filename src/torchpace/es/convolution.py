@@ -60,7 +60,7 @@ def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor])
     if _winograd_cycles(shape) < _direct_cycles(shape) / (2 if mirrors else 1):
         ending = fusion.ending(call, adds=True, pools=lambda window: window == (2, 2))
         run = _by_winograd(layer, shape, ending)
-        scratch_bytes = 16 * math.prod(layer.weight.shape)
+        scratch_bytes = 8 * math.prod(layer.weight.shape)
     else:
         ending = fusion.ending(call, adds=not mirrors, pools=lambda _: call.name != "linear")
         run = _directly(layer, shape, ending, parameters if mirrors else [])
@@ -102,24 +102,22 @@ def _winograd_cycles(shape: _Geometry) -> float:
 
 
 def _by_winograd(layer: _Arguments, shape: _Geometry, ending: Ending) -> Callable[[Chunk], None]:
-    transform = torch.from_numpy(winograd.filter_transform(shape.filter[0]))
+    transform = winograd.filter_transform(shape.filter[0])
     inputs, filters = operands.activations(layer.input), operands.weights(layer.weight)
     biases = operands.weights(operands.or_filled(layer.bias, shape.channels, 0))
     span = shape.filter[0] + winograd.TILE - 1
     sizes = shape.blocks, shape.in_channels, shape.channels, span, ending.window[0]
+    scratch_size = winograd.scratch_size(shape.in_channels, shape.channels, span)
     frame = *shape.size, *shape.corner, *ending.result.shape[2:]
 
     def run(chunk: Chunk) -> None:
-        source, bias, flat = inputs(chunk), biases(chunk), filters(chunk).flatten(3)
-        weight = chunk.memory.floats(len(flat), shape.channels, span * span, shape.in_channels)
-        stack = flat.flatten(0, 1).mT
-        torch.bmm(transform.expand(len(stack), -1, -1), stack, out=weight.flatten(0, 1))
-        scratch = chunk.memory.floats(winograd.scratch_size(shape.in_channels))
+        source, weight, bias = inputs(chunk), filters(chunk), biases(chunk)
         winograd.convolve(
             chunk.new_lanes(ending.result).data_ptr(),
             address(chunk, ending.residual),
             *map(located, (source, weight, bias)),
-            scratch.data_ptr(),
+            chunk.memory.scratch(scratch_size),
+            transform,
             (chunk.size, *sizes),
             frame,
             ending.rectifies,
@@ -158,13 +156,12 @@ def _directly(
 
     def run(chunk: Chunk) -> None:
         source, weight, bias = inputs(chunk), filters(chunk), biases(chunk)
-        scratch = chunk.memory.floats(scratch_size)
         direct.convolve(
             chunk.new_lanes(ending.result).data_ptr(),
             address(chunk, ending.residual),
             sums.data_ptr() if centres else 0,
             *map(located, (source, weight, bias)),
-            scratch.data_ptr(),
+            chunk.memory.scratch(scratch_size),
             (len(chunk.pairs) if centres else chunk.size, *sizes, window),
             frame,
             starts,

@@ -1,15 +1,16 @@
 """The noise of a generation, drawn again from its seed whenever it is needed."""
 
 import hashlib
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from torchpace.es.workers import in_threads
+from torchpace.es.workers import in_threads, thread_count
 from torchpace.kernels.population import noise as kernels
 
-_DRAWS_A_TASK = 1 << 24  # a few milliseconds
+_DRAWS_A_TASK = 1 << 19  # a fraction of a millisecond
 
 
 @dataclass(frozen=True)
@@ -27,44 +28,43 @@ class Noise:
         digest = hashlib.sha256(repr((self.seed, self.generation, purpose)).encode()).digest()
         return int.from_bytes(digest[:8], "little") >> 1
 
-    def fill(self, changes: torch.Tensor, stream: int, first_pair: int) -> torch.Tensor:
-        """Write the change of one pair into each row of a contiguous float32 tensor."""
+    def write(self, out: int, centre: int, size: int, stream: int, pairs: range) -> None:
+        """`kernels.draw`, on addresses of float32s."""
+        key = self.seed, self.generation, stream
+        kernels.draw(out, centre, size, key, (pairs.start, pairs.stop), self.sigma)
+
+    def changes(self, parameter: torch.Tensor, stream: int, pairs: range) -> torch.Tensor:
+        """Sigma times the noise, in a row for each pair."""
+        changes = parameter.new_empty((len(pairs), *parameter.shape), dtype=torch.float32)
         if changes.is_cpu:
-            scales = np.full((len(changes), 1), self.sigma, np.float32)
-            size = changes.numel() // len(changes)
-            self._mix(changes, size, range(size), stream, first_pair, scales)
+            self.write(changes.data_ptr(), 0, parameter.numel(), stream, pairs)
         else:
             generator = torch.Generator(changes.device)
-            for pair, row in enumerate(changes, first_pair):
+            for pair, row in zip(pairs, changes):
                 generator.manual_seed(self.seed_for(stream, pair))
                 row.normal_(0, self.sigma, generator=generator)
-        return changes
+        return changes.to(parameter.dtype)
 
     def change(self, parameter: torch.Tensor, stream: int, pair: int) -> torch.Tensor:
-        room = parameter.new_empty((1, *parameter.shape), dtype=torch.float32)
-        return self.fill(room, stream, pair)[0].to(parameter.dtype)
+        return self.changes(parameter, stream, range(pair, pair + 1))[0]
 
     def perturbed(self, centre: torch.Tensor, stream: int, member: int) -> torch.Tensor:
         return centre.add(self.change(centre, stream, member // 2), alpha=-1 if member % 2 else 1)
 
-    def weighted_sum(
-        self, parameter: torch.Tensor, stream: int, weights: np.ndarray
-    ) -> torch.Tensor:
-        """The sum over all pairs of weight times change, added in the same order everywhere."""
-        total = parameter.new_zeros(parameter.shape, dtype=torch.float32)
-        if total.is_cpu:
-            scales, size = (weights * self.sigma).astype(np.float32)[None], total.numel()
-            piece = -(-_DRAWS_A_TASK // len(weights) // kernels.BLOCK) * kernels.BLOCK
-            parts = [range(start, min(start + piece, size)) for start in range(0, size, piece)]
-            in_threads(lambda part: self._mix(total, size, part, stream, 0, scales), parts)
-        else:
-            room = torch.empty_like(total)[None]
-            for pair, weight in enumerate(weights.tolist()):
-                total.add_(self.fill(room, stream, pair)[0], alpha=weight)
-        return total
-
-    def _mix(
-        self, out: torch.Tensor, size: int, part: range, stream: int, pair: int, scales: np.ndarray
-    ) -> None:
-        coordinates = self.seed, self.generation, stream, pair
-        kernels.mix(out.data_ptr(), size, part.start, part.stop, *coordinates, scales)
+    def weighted_sums(
+        self, parameters: list[torch.Tensor], weights: np.ndarray
+    ) -> list[torch.Tensor]:
+        """For each parameter, the sum over pairs of weight times change, in a fixed order."""
+        totals = [like.new_zeros(like.shape, dtype=torch.float32) for like in parameters]
+        piece = math.ceil(_DRAWS_A_TASK / len(weights) / kernels.BLOCK) * kernels.BLOCK
+        scales, parts = (weights * self.sigma).astype(np.float32), []
+        for stream, total in enumerate(totals):
+            if total.is_cpu:
+                key, size = (self.seed, self.generation, stream), total.numel()
+                for start in range(0, size, piece):
+                    parts.append((total.data_ptr(), start, min(start + piece, size), key))
+            else:
+                for pair, weight in enumerate(weights.tolist()):
+                    total.add_(self.change(total, stream, pair), alpha=weight)
+        in_threads(lambda part, _: kernels.mix(*part, scales), parts, thread_count())
+        return totals

@@ -41,13 +41,12 @@ def normalisation_step(call: Call, fusion: Fusion) -> Step | None:
     def run(chunk: Chunk) -> None:
         lanes, gain, bias = inputs(chunk), gains(chunk), biases(chunk)
         out = lanes if overwrites else chunk.new_lanes(ending.result)
-        scratch = chunk.memory.floats(LANES)
         layers.normalise(
             out.data_ptr(),
             address(chunk, ending.residual),
             *map(located, (lanes, gain, bias)),
             tuple(map(torch.Tensor.data_ptr, buffers)) or (0, 0),
-            scratch.data_ptr(),
+            chunk.memory.scratch(LANES),
             (chunk.size, *sizes),
             float(call.kwargs["eps"]),
             ending.rectifies,

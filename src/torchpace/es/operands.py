@@ -35,7 +35,7 @@ def or_filled(source: Any, size: int, number: float) -> Value | torch.Tensor:
 
 def located(rows: torch.Tensor) -> tuple[int, int]:
     """The address and the step between members. The caller keeps `rows` alive."""
-    return rows.data_ptr(), rows.numel() // len(rows) if len(rows) > 1 else 0
+    return rows.data_ptr(), rows.stride(0) if rows.shape[0] > 1 else 0
 
 
 def address(chunk: Chunk, value: Value | None) -> int:

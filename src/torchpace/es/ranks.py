@@ -60,14 +60,18 @@ class Ranks:
             tensor.detach().copy_(sent)
         return everyone[0][0]
 
-    def gather(self, values: torch.Tensor, first: int, total: int) -> torch.Tensor:
-        """All ranks' values, each rank's from its `first` place on."""
+    def gather(
+        self, fitness: torch.Tensor, population: int, centre: float = 0
+    ) -> tuple[torch.Tensor, list[float]]:
+        """Every member's fitness, and what each rank found for the unperturbed model."""
         if self.count == 1:
-            return values
-        everyone = torch.zeros(total, dtype=values.dtype, device=self._wire())
-        everyone[first : first + len(values)] = values
+            return fitness, [centre]
+        everyone = fitness.new_zeros(population + self.count)
+        first = 2 * self.share(population // 2).start
+        everyone[first : first + len(fitness)], everyone[population + self.rank] = fitness, centre
+        everyone = everyone.to(self._wire())
         dist.all_reduce(everyone, group=self.group)
-        return everyone.cpu()
+        return everyone[:population].cpu(), everyone[population:].tolist()
 
     def _wire(self) -> torch.device:
         if "gloo" in dist.get_backend_config(self.group):

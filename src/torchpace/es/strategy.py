@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -82,7 +83,9 @@ class EvolutionStrategy:
         found = self._evaluator.evaluate(inputs, loss, noise, pairs)
         if found.reason:
             self._warn(f"members run one at a time, because {found.reason}")
-        fitness = self._ranks.gather(-found.losses, 2 * pairs.start, self.population)
+        fitness, centres = self._ranks.gather(-found.losses, self.population, found.centre_loss)
+        if not np.allclose(centres, centres[0], rtol=1e-3, equal_nan=True):
+            self._warn("the ranks' inputs or weights differ, so results depend on their number")
         generation = self._advance(noise, fitness)
         return replace(
             generation, loss=found.centre_loss, evaluator=found.method, reason=found.reason
@@ -103,9 +106,7 @@ class EvolutionStrategy:
             raise RuntimeError("call ask() before each tell()")
         members, noise = self._asked
         ours = checks.fitness_values(fitness, len(members))
-        return self._advance(
-            noise, self._ranks.gather(ours, members.numbers.start, self.population)
-        )
+        return self._advance(noise, self._ranks.gather(ours, self.population)[0])
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that a run needs to resume, the model's weights included."""
@@ -172,9 +173,9 @@ class EvolutionStrategy:
         gradients = [parameter.grad for parameter, _ in held]
         try:
             self.optimizer.zero_grad()
-            for stream, parameter in enumerate(self._parameters):
-                estimate = noise.weighted_sum(parameter, stream, weights)
-                parameter.grad = torch.empty_like(parameter).copy_(estimate)
+            estimates = noise.weighted_sums(self._parameters, weights)
+            for parameter in reversed(self._parameters):
+                parameter.grad = torch.empty_like(parameter).copy_(estimates.pop())
             for parameter, group in held:
                 if self.weight_decay and parameter.grad is not None:
                     parameter.mul_(1 - group["lr"] * self.weight_decay)

@@ -70,3 +70,8 @@ class Trial:
         finally:
             for parameter, centre in zip(self.parameters, centres):
                 parameter.copy_(centre)
+
+
+def on_cpu(numbers: torch.Tensor) -> torch.Tensor:
+    """A float64 copy."""
+    return numbers.cpu().to(torch.float64, copy=True)

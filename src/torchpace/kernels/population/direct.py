@@ -76,9 +76,18 @@ def convolve(
                     while row < high:
                         rows, channel = rows_from(row, high), part % groups * channels + row
                         filters = shifted(weight, channel * depth)
-                        multiply(rows, sums, patches, places, filters, (depth, 0))
+                        corner = ((part * channels + row) * outputs + first) * LANES
+                        ahead = (
+                            shifted(floats(centre), corner * window)
+                            if centre
+                            else shifted(ends[0], corner)
+                        )
+                        ahead_step = positions * LANES if centre or window == 1 else 0
+                        multiply(
+                            rows, sums, patches, places, filters, (depth, 0, ahead, ahead_step)
+                        )
                         for each in range(rows):
-                            at = ((part * channels + row + each) * outputs + first) * LANES
+                            at = corner + each * outputs * LANES
                             line = shifted(sums, each * count * window * LANES), count, window
                             shift = bias[channel + each]
                             if centre:

@@ -1,55 +1,80 @@
 """Normal noise that is a pure function of its coordinates, so any part can be drawn again.
 
-The bits come from Philox 4x32 with seven rounds (Salmon and others, 2011). No operation is fused
-or reordered, so every CPU draws the same values.
+The bits come from Philox 4x32 with seven rounds (Salmon and others, 2011). No operation is
+reordered, so every CPU with fused multiply-add draws the same values.
 """
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy import float32, int32, uint32, uint64
 
-from torchpace.kernels.jit import helper, kernel, pointer
+from torchpace.kernels.jit import helper, kernel
+from torchpace.kernels.lanes import REGISTER_WIDTH, floats, fma, load, shifted, sqrt, store
 
 _COUNTERS = 32
 _WORDS = 4 * _COUNTERS
 BLOCK = 2 * _WORDS
+_WIDTH = 4 * REGISTER_WIDTH  # enough independent chains of arithmetic to keep a core busy
+_LN_2 = 0.6931471805599453
 
 
 @kernel
-def mix(
+def draw(
     out: int,
+    centre: int,
     size: int,
-    start: int,
-    stop: int,
-    seed: int,
-    generation: int,
-    stream: int,
-    first_pair: int,
-    weights: np.ndarray,
+    key: tuple[int, int, int],
+    pairs: tuple[int, int],
+    sigma: float,
 ) -> None:
-    """Fill `out[row, start:stop]` with a sum of the noise of consecutive pairs, one per weight.
+    """Write a row of sigma times noise for each of `range(*pairs)`.
 
-    `out` is [rows, size], `weights` is [rows, terms], and `start` is a multiple of BLOCK.
+    Given a `centre`, write two rows for each: the centre plus that, and minus it.
     """
-    rows, terms = weights.shape
-    table = numba.carray(pointer(out), (rows, size), float32)
+    words, change = np.empty(_WORDS, uint32), np.empty(BLOCK, float32)
+    parts = np.empty(4 * _WORDS, float32)
+    for pair in range(pairs[0], pairs[1]):
+        row = shifted(floats(out), (pair - pairs[0]) * size * (2 if centre else 1))
+        for first in range(0, size, BLOCK):
+            for index in range(BLOCK):
+                change[index] = 0
+            _draw_words(words, key, pair, first)
+            _add_normals(change, words, parts, float32(sigma))
+            plus, minus = shifted(row, first), shifted(row, size + first)
+            base = shifted(floats(centre), first)
+            for index in range(min(BLOCK, size - first)):
+                if centre:
+                    plus[index], minus[index] = (
+                        base[index] + change[index],
+                        base[index] - change[index],
+                    )
+                else:
+                    plus[index] = change[index]
+
+
+@kernel
+def mix(out: int, start: int, stop: int, key: tuple[int, int, int], weights: np.ndarray) -> None:
+    """Set `out[start:stop]` to the sum of each pair's noise times its weight.
+
+    `start` is a multiple of BLOCK.
+    """
     words, total = np.empty(_WORDS, uint32), np.empty(BLOCK, float32)
-    for row in range(rows):
-        for first in range(start, stop, BLOCK):
-            total[:] = 0
-            for term in range(terms):
-                pair = first_pair + row * terms + term
-                _draw_words(words, seed, first // BLOCK * _COUNTERS, stream, pair, generation)
-                _add_normals(total, words, weights[row, term])
-            part = table[row, first : min(first + BLOCK, stop)]
-            for index in range(len(part)):
-                part[index] = total[index]
+    parts = np.empty(4 * _WORDS, float32)
+    for first in range(start, stop, BLOCK):
+        for index in range(BLOCK):
+            total[index] = 0
+        for pair in range(len(weights)):
+            _draw_words(words, key, pair, first)
+            _add_normals(total, words, parts, weights[pair])
+        for index in range(min(BLOCK, stop - first)):
+            floats(out)[first + index] = total[index]
 
 
 @helper
-def _draw_words(words: Any, seed: int, first: int, stream: int, pair: int, generation: int) -> None:
+def _draw_words(words: Any, key: Any, pair: int, first: int) -> None:
+    seed, generation, stream = key
+    first = first // BLOCK * _COUNTERS
     for counter in range(_COUNTERS):
         a, b, c, d = uint32(first + counter), uint32(stream), uint32(pair), uint32(generation)
         for number in range(7):
@@ -62,30 +87,32 @@ def _draw_words(words: Any, seed: int, first: int, stream: int, pair: int, gener
 
 
 @helper
-def _add_normals(total: Any, words: Any, weight: Any) -> None:
+def _add_normals(total: Any, words: Any, parts: Any, weight: Any) -> None:
     """Box and Muller's method: 20 bits of a word give the radius, and 12 the direction."""
     for index in range(_WORDS):
         word = words[index]
-        uniform = (float32(int32(word >> 12)) + float32(0.5)) * float32(2.0**-20)
-        radius = np.sqrt(float32(-2) * _log(uniform)) * (weight if word & 2048 else -weight)
-        angle = (float32(int32(word & 2047)) - float32(1023.5)) * float32(np.pi / 2048)
+        bits = float32(float32(int32(word >> 12)) + float32(0.5)).view(int32)
+        parts[index] = int32(bits & 0x7FFFFF | 0x3F800000).view(float32)
+        parts[index + _WORDS] = float32(int32(127 + 19 - (bits >> 23)))
+        parts[index + 2 * _WORDS] = float32(int32(word & 2047))
+        parts[index + 3 * _WORDS] = weight if word & 2048 else -weight
+    sums, part = floats(total.ctypes.data), floats(parts.ctypes.data)
+    # The polynomials interpolate at Chebyshev points, and are within 1e-4 of their functions.
+    for index in range(0, _WORDS, _WIDTH):
+        gap, halvings = 2 - load(part, index, _WIDTH), load(part, index + _WORDS, _WIDTH)
+        high = fma(0.04571122, gap, -0.005536189)
+        fraction = gap * _cubic(gap, 1.000039, 0.2480879, 0.09792325, high)  # -2 log(1 - gap / 2)
+        store(part, index, sqrt(fma(halvings, 2 * _LN_2, fraction)))
+    for index in range(0, _WORDS, _WIDTH):
+        radius = load(part, index, _WIDTH) * load(part, index + 3 * _WORDS, _WIDTH)
+        angle = (load(part, index + 2 * _WORDS, _WIDTH) - 1023.5) * (np.pi / 2048)
         square = angle * angle
-        sine = _series(square, 1, -1 / 6, 1 / 120, -1 / 5040, 1 / 362880) * angle
-        cosine = _series(square, 1, -1 / 2, 1 / 24, -1 / 720, 1 / 40320)
-        total[index] += radius * sine
-        total[index + _WORDS] += radius * cosine
+        sine = fma(fma(0.007626662, square, -0.16602), square, 0.9999115) * angle
+        cosine = _cubic(square, 0.9999932, -0.4999118, 0.04148701, -0.001271011)
+        store(sums, index, fma(radius, sine, load(sums, index, _WIDTH)))
+        store(sums, index + _WORDS, fma(radius, cosine, load(sums, index + _WORDS, _WIDTH)))
 
 
-@helper
-def _log(value: Any) -> Any:
-    """The series stops short, so the result stays below zero for any value below one."""
-    bits = float32(value).view(int32)
-    mantissa = int32(bits & 0x7FFFFF | 0x3F800000).view(float32)
-    ratio = (mantissa - float32(1)) / (mantissa + float32(1))
-    fraction = _series(ratio * ratio, 2, 2 / 3, 2 / 5, 2 / 7, 2 / 9) * ratio
-    return float32(int32((bits >> 23) - 127)) * float32(0.6931471805599453) + fraction
-
-
-@helper
-def _series(x: Any, a: float, b: float, c: float, d: float, e: float) -> Any:
-    return float32(a) + x * (float32(b) + x * (float32(c) + x * (float32(d) + x * float32(e))))
+@helper(forceinline=True)
+def _cubic(x: Any, a: float, b: float, c: float, d: Any) -> Any:
+    return fma(fma(fma(d, x, c), x, b), x, a)

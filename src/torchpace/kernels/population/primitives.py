@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from torchpace.kernels.jit import helper
@@ -19,6 +20,21 @@ def offsets(typing: Any, address: Any) -> Any:
     return kind(types.intp), lambda context, builder, _, values: builder.inttoptr(
         values[0], context.get_value_type(kind)
     )
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Start fetching a vector into the cache. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        integer, address = cgutils.int32_t, cgutils.voidptr_t
+        kind = ir.FunctionType(ir.VoidType(), [address, integer, integer, integer])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, LANES, 16):
+            place = builder.gep(builder.gep(values[0], [values[1]]), [integer(line)])
+            builder.call(function, [builder.bitcast(place, address), *map(integer, (0, 2, 1))])
+
+    return types.void(pointer, types.intp), generate
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from torchpace.kernels.lanes import (
     splat,
     store,
 )
-from torchpace.kernels.population.primitives import LANES
+from torchpace.kernels.population.primitives import LANES, prefetch
 
 # Six sums of LANES floats take 12 of AVX2's 16 registers; the rest hold the operands.
 MAX_ROWS = 6
@@ -30,7 +30,8 @@ def multiply(rows: int, sums: Any, inputs: Any, places: Any, weights: Any, steps
     """Set `sums[row, place]` to the sum over taps of `weight * inputs[starts[place] + taps[tap]]`.
 
     `places` is (starts, their count, taps, their count). `steps` is the distance in `weights`
-    from one row to the next, and from one place to the next.
+    from one row to the next, and from one place to the next. It then has a pointer and the step
+    between its rows, to be prefetched while the arithmetic hides the wait; a step of 0 for none.
     """
     # Each branch is compiled for its own count, with every sum in a register.
     if rows == 6:
@@ -50,8 +51,11 @@ def multiply(rows: int, sums: Any, inputs: Any, places: Any, weights: Any, steps
 @helper(forceinline=True)
 def _multiply(rows: int, sums: Any, inputs: Any, places: Any, weights: Any, steps: Any) -> None:
     starts, count, taps, depth = places
-    row_step, place_step = steps
+    row_step, place_step, ahead, ahead_step = steps
     for place in range(count):
+        if ahead_step:
+            for row in range(rows):
+                prefetch(ahead, row * ahead_step + place * LANES)
         patch, weight = shifted(inputs, starts[place]), shifted(weights, place * place_step)
         a = b = c = d = e = f = splat(0, LANES)
         for tap in range(depth):

@@ -20,7 +20,7 @@ from torchpace.kernels.lanes import (
     splat,
     store,
 )
-from torchpace.kernels.population.primitives import LANES, emit, larger, offsets
+from torchpace.kernels.population.primitives import LANES, emit, larger, offsets, prefetch
 from torchpace.kernels.population.products import MAX_ROWS, multiply, rows_from
 
 TILE = 4
@@ -43,8 +43,15 @@ def filter_transform(size: int) -> np.ndarray:
     return np.kron(matrix, matrix).astype(np.float32)
 
 
-def scratch_size(in_channels: int) -> int:
-    return (2 + MAX_ROWS + (in_channels | 1)) * _AREA + 64 + in_channels
+@helper(forceinline=True)
+def _vectors(count: int) -> int:
+    return (count + LANES - 1) // LANES
+
+
+def scratch_size(in_channels: int, channels: int, span: int) -> int:
+    group = -(-MAX_ROWS * in_channels // LANES) * LANES
+    filters = (-(-channels // MAX_ROWS) + 1) * span * span * group
+    return (2 + MAX_ROWS + (in_channels | 1)) * _AREA + filters + 2 * (64 + group)
 
 
 @kernel
@@ -55,50 +62,96 @@ def convolve(
     weights: tuple[int, int],
     biases: tuple[int, int],
     scratch: int,
+    transform: np.ndarray,
     sizes: tuple[int, int, int, int, int, int],
     frame: tuple[int, int, int, int, int, int],
     rectifies: bool,
 ) -> None:
-    """Apply each member's transformed weights, [channel, point, input channel].
-
-    Pairs of numbers are an address and the step between members. `pool` is 1 or 2.
-    """
+    """Pairs of numbers are an address and the step between members. `pool` is 1 or 2."""
     members, blocks, in_channels, channels, span, pool = sizes
     height, width, top, left, out_height, out_width = frame
+    # An odd step keeps the points of a tile in different sets of the cache.
+    points, step = span * span, (in_channels | 1) * LANES
+    group_size = points * _vectors(MAX_ROWS * in_channels) * LANES
     tile = floats(scratch)
     halfway, sums = shifted(tile, _AREA), shifted(tile, 2 * _AREA)
     spread = shifted(sums, MAX_ROWS * _AREA)
-    # An odd step keeps the points of a tile in different sets of the cache.
-    points, step = span * span, (in_channels | 1) * LANES
-    tables = shifted(offsets(scratch), (2 + MAX_ROWS) * _AREA + points * step)
+    filters = shifted(spread, points * step)
+    used = ((channels + MAX_ROWS - 1) // MAX_ROWS + 1) * group_size
+    starts = shifted(offsets(scratch), (2 + MAX_ROWS) * _AREA + points * step + used)
+    taps = shifted(starts, points)
     for index in range(points + in_channels):
-        tables[index] = index * step if index < points else (index - points) * LANES
-    places = tables, points, shifted(tables, points), in_channels
+        starts[index] = index * step if index < points else (index - points) * LANES
     target = floats(out), floats(residual), residual != 0, rectifies
     covered = TILE // pool
     for part in range(members * blocks):
         member, block = divmod(part, blocks)
+        if block == 0:
+            weight, tables = (
+                shifted(floats(weights[0]), member * weights[1]),
+                shifted(taps, in_channels),
+            )
+            _transform(filters, group_size, weight, transform, sizes, tables)
         first = member * inputs[1] + block * in_channels * height * width * LANES
         for y in range(0, out_height, covered):
             for x in range(0, out_width, covered):
                 corner = y * pool - top, x * pool - left
+                next_y, next_x = (y, x + covered) if x + covered < out_width else (y + covered, 0)
+                ahead = (next_y * pool - top) * width + next_x * pool - left + span - TILE
                 for channel in range(in_channels):
                     plane = shifted(floats(inputs[0]), first + channel * height * width * LANES)
+                    _prefetch_tile(plane, ahead + (span - TILE) * width, width, TILE)
                     patch, line = _patch(tile, plane, corner, height, width, span)
                     _spread_tile(shifted(spread, channel * LANES), step, patch, line, halfway, span)
                 extent = min(covered, out_height - y), min(covered, out_width - x), out_width
-                row = 0
+                row, group = 0, filters
                 while row < channels:
                     rows = rows_from(row, channels)
-                    at = member * weights[1] + row * points * in_channels
-                    steps = points * in_channels, in_channels
-                    multiply(rows, sums, spread, places, shifted(floats(weights[0]), at), steps)
+                    steps = in_channels, _vectors(rows * in_channels) * LANES, sums, 0
+                    multiply(rows, sums, spread, (starts, points, taps, in_channels), group, steps)
                     for each in range(rows):
+                        plane_at = (part * channels + row + each) * out_height * out_width
+                        ahead = plane_at + next_y * out_width + next_x
+                        _prefetch_tile(target[0], ahead, out_width, covered)
+                        if residual:
+                            _prefetch_tile(target[1], ahead, out_width, covered)
                         _gather_tile(tile, shifted(sums, each * points * LANES), halfway, span)
-                        at = ((part * channels + row + each) * out_height + y) * out_width + x
                         bias = floats(biases[0])[member * biases[1] + row + each]
-                        _finish(target, at, tile, extent, pool, bias)
-                    row += rows
+                        _finish(target, plane_at + y * out_width + x, tile, extent, pool, bias)
+                    row, group = row + rows, shifted(group, group_size)
+
+
+@helper(forceinline=True)
+def _transform(out: Any, step: int, weight: Any, matrix: Any, sizes: Any, tables: Any) -> None:
+    """Transform the filters of each group of channels to [point, channel, input channel]."""
+    in_channels, channels, (points, depth) = sizes[2], sizes[3], matrix.shape
+    row = 0
+    while row < channels:
+        count = rows_from(row, channels) * in_channels
+        vectors, by_tap = _vectors(count), shifted(out, step)  # the next group's room is free
+        for tap in range(depth):
+            tables[tap] = tap * vectors * LANES
+            store(by_tap, ((tap + 1) * vectors - 1) * LANES, splat(0, LANES))
+        for index in range(count):
+            for tap in range(depth):
+                by_tap[tap * vectors * LANES + index] = weight[index * depth + tap]
+        for vector in range(vectors):
+            tables[depth + vector] = vector * LANES
+        places, steps = (shifted(tables, depth), vectors, tables, depth), (depth, 0, out, 0)
+        for point in range(0, points, 4):
+            factors = shifted(floats(matrix.ctypes.data), point * depth)
+            multiply(
+                np.intp(4), shifted(out, point * vectors * LANES), by_tap, places, factors, steps
+            )
+        row += count // in_channels
+        out, weight = by_tap, shifted(weight, count * depth)
+
+
+@helper(forceinline=True)
+def _prefetch_tile(plane: Any, corner: int, line: int, size: int) -> None:
+    for y in range(size):
+        for x in range(size):
+            prefetch(plane, (corner + y * line + x) * LANES)
 
 
 @helper(forceinline=True)

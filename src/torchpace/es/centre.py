@@ -1,0 +1,86 @@
+"""The unperturbed model's run, which tells what every member has to do and to return."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+
+from torchpace.es.batched import REFUSALS
+from torchpace.es.draws import Draws
+from torchpace.es.graph import Value
+from torchpace.es.recorder import Recorder
+from torchpace.es.trial import Trial, on_cpu
+
+
+class Centre:
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self.recorder = Recorder(trial.parameters)
+        outputs = trial.forward(self.recorder)
+        self.outputs, self.structure = tree_flatten(outputs)
+        self.leaves = self.recorder.symbolic(self.outputs)
+        self.draws = Draws.now(trial.draws.device)
+        # Copies, so that the recorder notices only a loss that reaches past the outputs.
+        copies = _copied(outputs)
+        self.recorder.in_loss = True
+        with self.recorder:
+            self.loss = float(trial.score(copies))
+
+    def confirms(self, member: int, outputs: Sequence[torch.Tensor]) -> bool:
+        """Whether the model itself gives these outputs for the member.
+
+        TorchScript and C++ extensions compute where the recorder does not see.
+        """
+        with self.trial.loading_members() as load:
+            load(member)
+            expected = _copied(tree_leaves(self.trial.forward()))
+        found = self._leaves_for(outputs)
+        return len(found) == len(expected) and all(map(_agree, found, expected, self.outputs))
+
+    def score_stacked(self, count: int, outputs: list[torch.Tensor]) -> torch.Tensor:
+        """The loss of each of `count` members."""
+
+        def score(*member: torch.Tensor) -> torch.Tensor:
+            # Copies, because a loss may write to its argument and then prove unfit for `vmap`.
+            leaves = _copied(self._leaves_for(member))
+            return self.trial.score(tree_unflatten(leaves, self.structure))
+
+        def score_alone(member: int) -> torch.Tensor:
+            self.draws.restore()
+            return on_cpu(score(*(stacked[member] for stacked in outputs)))
+
+        try:
+            return on_cpu(torch.vmap(score)(*outputs))
+        except REFUSALS:  # it uses `.item()`, NumPy, random numbers or a branch
+            pass
+        return torch.stack([score_alone(member) for member in range(count)])
+
+    def _leaves_for(self, outputs: Sequence[torch.Tensor]) -> list[Any]:
+        remaining = iter(outputs)
+        return [next(remaining) if isinstance(leaf, Value) else leaf for leaf in self.leaves]
+
+
+def _copied(tree: Any) -> Any:
+    return tree_map_only(torch.Tensor, torch.clone, tree)
+
+
+def _agree(found: Any, expected: Any, centre: Any) -> bool:
+    """Nearly all numbers are close, beside both their size and the effect of the noise.
+
+    Not all, since rounding may flip an `argmax` or a sign.
+    """
+    if not isinstance(found, torch.Tensor) or not isinstance(expected, torch.Tensor):
+        return type(found) is type(expected)
+    if found.shape != expected.shape or not expected.numel():
+        return found.shape == expected.shape
+    precise = expected.is_cpu and expected.dtype.itemsize >= 4  # GPUs convolve in TF32
+    rounding, limit = (1e-5, 1e-3) if precise else (1e-2, 5e-2)
+    found, expected = on_cpu(found), on_cpu(expected)
+    size, effect = (
+        float(numbers.nan_to_num(0, 0, 0).abs().mean())
+        for numbers in (expected, expected - on_cpu(centre))
+    )
+    allowed = min(limit * size, rounding * size + 0.01 * effect)
+    close = torch.isclose(found, expected, rounding, allowed, equal_nan=True)
+    return bool(close.double().mean() >= 0.9)
