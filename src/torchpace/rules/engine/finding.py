@@ -14,6 +14,8 @@ class Finding:
     source: str = ""  # that line, with string literals masked
     evidence: str = ""
     explains: frozenset[str] = frozenset()  # rules whose findings are symptoms of this one
+    covers: frozenset[tuple[str, int]] = frozenset()  # lines whose time this one accounts for
+    is_urgent: bool = False  # a crash, a hang or a wrong result: first, whatever its share
 
     @property
     def gain_bound(self) -> float | None:

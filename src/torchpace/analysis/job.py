@@ -1,0 +1,243 @@
+"""A whole job's measurements: its training processes pooled, and its workers beside them."""
+
+import functools
+import math
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import TypeVar
+
+from torchpace.analysis import profile as stages
+from torchpace.analysis.process import ProcessRun, Total
+from torchpace.analysis.profile import PHASES, Profile
+from torchpace.recording import notes, schema, tallies
+from torchpace.recording.reader import Recording
+from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note
+
+Record = TypeVar("Record")
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Training steps after the first, without evaluation and epoch starts."""
+
+    count: int  # of one training process
+    mean_s: float | None
+    phases: dict[str, float]  # shares of a step; of the whole run where no steps were found
+    source: str  # what marked them, or "time"
+    samples_per_s: float | None  # of all training processes together
+
+
+@dataclass(frozen=True)
+class Rank:
+    name: str
+    host: str
+    pid: int
+    steps: Steps
+    computing_s: float | None  # per step
+    communicating_s: float | None  # per step: transfer, and waiting for other ranks
+
+
+class Job:
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.processes = [ProcessRun(log) for log in recording.processes]
+        self.workers = [process for process in self.processes if process.is_loader_worker]
+        self.trainers = _trainers([p for p in self.processes if not p.is_loader_worker])
+        launch = next((log.all(Launch)[0] for log in recording.launches), None)
+        self.name = launch.name if launch else "this process"
+        self.directory = launch.directory if launch else ""
+        self.source = self.trainers[0].source if self.trainers else None
+
+    @functools.cached_property
+    def loop(self) -> Profile:
+        """Everything after start-up, in all training processes: what shares are shares of."""
+        return Profile.pooled(trainer.loop for trainer in self.trainers)
+
+    @functools.cached_property
+    def training(self) -> Profile:
+        return self.loop.stage(stages.TRAINING)
+
+    @functools.cached_property
+    def start_up(self) -> Profile:
+        return Profile.pooled(trainer.start_up for trainer in self.trainers)
+
+    @functools.cached_property
+    def in_workers(self) -> Profile:
+        """What loader workers did to make batches."""
+        return Profile.pooled(w.loop.within("torch.utils.data._utils.fetch") for w in self.workers)
+
+    @functools.cached_property
+    def steps(self) -> Steps:
+        return _steps(self.trainers)
+
+    @functools.cached_property
+    def ranks(self) -> list[Rank]:
+        rows = []
+        for trainer in sorted(self.trainers, key=lambda trainer: trainer.rank or 0):
+            steps = _steps([trainer])
+            talking_s = steps.mean_s and steps.mean_s * steps.phases["communication"]
+            working_s = steps.mean_s and steps.mean_s - (talking_s or 0)
+            name = f"process {trainer.pid}" if trainer.rank is None else trainer.role
+            rows.append(
+                Rank(name, trainer.log.process.host, trainer.pid, steps, working_s, talking_s)
+            )
+        return rows
+
+    @property
+    def stage_seconds(self) -> dict[str, float]:
+        """Of one training process."""
+        seconds = {stage: self.loop.stage(stage).seconds for stage in stages.STAGES}
+        seconds[stages.START_UP] = self.start_up.seconds
+        return {stage: total / (len(self.trainers) or 1) for stage, total in seconds.items()}
+
+    def share(self, seconds: float) -> float:
+        return min(seconds / self.loop.seconds, 1.0) if self.loop.seconds else 0.0
+
+    def margin(self, share: float) -> float:
+        """The standard error of a sampled share."""
+        return math.sqrt(max(share * (1 - share), 0) / max(self.loop.hits, 1))
+
+    def tally(self, name: str, subject: int | None = None, stage: str | None = None) -> Total:
+        totals = [trainer.tally(name, subject, stage) for trainer in self.trainers]
+        return Total(sum(total.events for total in totals), sum(total.total for total in totals))
+
+    def used(self, counter: str) -> float | None:
+        """How much one of Usage's counters rose in the training processes during the loop."""
+        known = [rise for t in self.trainers if (rise := t.used(counter)) is not None]
+        return sum(known) if known else None
+
+    def note(self, kind: str) -> Note | None:
+        """The latest of a training process; failing that, of any."""
+        found = (process.note(kind) for process in [*self.trainers, *self.processes])
+        return next(filter(None, found), None)
+
+    def records(self, kind: type[Record]) -> list[Record]:
+        """The first training process's: ranks run the same code, and number things alike."""
+        return self.trainers[0].log.all(kind) if self.trainers else []
+
+    @property
+    def models(self) -> list[Model]:
+        return [model for model in self.records(Model) if not model.layer]
+
+    @property
+    def total_steps(self) -> int:
+        return sum(trainer.steps for trainer in self.trainers)
+
+    @functools.cached_property
+    def batch_size(self) -> float | None:
+        """Samples in one training batch, or one call of the busiest model."""
+        totals = [_samples(trainer) for trainer in self.trainers]
+        events = sum(total.events for total in totals)
+        return sum(total.total for total in totals) / events if events else None
+
+    @property
+    def gpu(self) -> Gpu | None:
+        return next(iter(self.records(Gpu)), None)
+
+    @functools.cached_property
+    def gpu_utilization(self) -> float | None:
+        """NVML's figure during the loop; without NVML, a bound from CUDA events."""
+        if self.gpu is None:
+            return None
+        trainer = self.trainers[0]
+        began = trainer.log.process.started_at
+        loads = [
+            load.utilization
+            for log in self.recording.launches
+            for load in log.all(GpuLoad)
+            if (
+                load.uuid.endswith(self.gpu.uuid) if self.gpu.uuid else load.index == self.gpu.index
+            )
+            and trainer.loop_start_s
+            <= log.all(Launch)[0].started_at + load.time_s - began
+            <= trainer.end_s
+        ]
+        if loads:
+            return sum(loads) / len(loads)
+        busy_s, idle_s = (
+            self.tally(name).total for name in (tallies.GPU_IN_STEP, tallies.GPU_BETWEEN_STEPS)
+        )
+        return busy_s / (busy_s + idle_s) if busy_s else None
+
+    @property
+    def problems(self) -> list[str]:
+        """What the report must admit to: parts that turned off, and files that were cut short."""
+        faults = [note.text for p in self.processes for note in p.log.notes(notes.FAULT)]
+        found = [f"A part of the probe turned itself off: {fault}" for fault in faults]
+        found += [log.damage for log in self.recording.logs.values() if log.damage]
+        return list(dict.fromkeys(found))
+
+    def shown(self, file: str) -> str:
+        """A user's file, relative to where the job was started if it is under there."""
+        path = PurePath(file)
+        is_inside = self.directory and path.is_relative_to(self.directory)
+        return str(path.relative_to(self.directory)) if is_inside else file
+
+
+def _trainers(processes: list[ProcessRun]) -> list[ProcessRun]:
+    """Those with the strongest sign of steps; failing any, those that worked the most."""
+    sources = [process.source for process in processes if process.source is not None]
+    if sources:
+        return [process for process in processes if process.source == max(sources)]
+    busy_s = {
+        process: process.loop.where(lambda cost: cost.line).seconds
+        - process.loop.within(("multiprocessing.", "subprocess", "concurrent."), "wait").seconds
+        for process in processes
+    }
+    return [process for process in processes if busy_s[process] >= 0.5 * max(busy_s.values())]
+
+
+def _samples(trainer: ProcessRun) -> Total:
+    from_loaders = trainer.tally(tallies.BATCHES, stage=stages.TRAINING)
+    models = trainer.log.all(Model)
+    if from_loaders.events or any(model.layer == "rnn" for model in models):
+        return from_loaders  # a recurrent model's first dimension may be time
+    calls = [trainer.tally(tallies.ROWS, m.number, stages.TRAINING) for m in models if not m.layer]
+    return max(calls, default=Total())
+
+
+def _steps(trainers: list[ProcessRun]) -> Steps:
+    training = Profile.pooled(trainer.loop for trainer in trainers).stage(stages.TRAINING)
+    seconds = {phase: training.phase(phase).seconds for phase in PHASES}
+    # DDP waits for its all-reduce inside backward, where no stack shows it.
+    waited_s = min(sum(map(all_reduce_wait_s, trainers)), seconds["backward"])
+    seconds["backward"] -= waited_s
+    seconds["communication"] += waited_s
+    phases = {phase: part / (training.seconds or 1) for phase, part in seconds.items()}
+    count = sum(trainer.steps for trainer in trainers)
+    if not count:
+        return Steps(0, None, phases, "time", None)
+    mean_s = sum(trainer.training_s for trainer in trainers) / count
+    source = trainers[0].source or 0
+    samples_per_step = sum(_samples(trainer).total for trainer in trainers) / (
+        count + len(trainers)
+    )
+    rate = samples_per_step / mean_s * _side_by_side(trainers) if mean_s else 0
+    return Steps(count // len(trainers), mean_s, phases, schema.STEP_SOURCES[source], rate or None)
+
+
+def all_reduce_wait_s(trainer: ProcessRun) -> float:
+    """Without the first, in which ranks wait for one another to start."""
+    listed = trainer.log.notes(notes.ALL_REDUCE_WAITS)
+    first_s = int(listed[0].text.split()[0]) / 1e6 if listed else 0
+    return max(trainer.tally(tallies.ALL_REDUCE_WAIT).total - first_s, 0)
+
+
+def communication_s(trainer: ProcessRun) -> float:
+    return trainer.loop.phase("communication").seconds + all_reduce_wait_s(trainer)
+
+
+def _side_by_side(trainers: list[ProcessRun]) -> float:
+    """How many trained at once: ranks do, and the runs of a shell loop do not."""
+    if all(trainer.rank is not None for trainer in trainers):
+        return len({trainer.rank for trainer in trainers})
+    spans = sorted(
+        (t.log.process.started_at + t.loop_start_s, t.log.process.started_at + t.periods[-1].end_s)
+        for t in trainers
+        if t.periods
+    )
+    covered_s, reached = 0.0, -math.inf
+    for start, end in spans:
+        covered_s += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return sum(end - start for start, end in spans) / covered_s if covered_s else 1

@@ -1,0 +1,215 @@
+"""One process's log as measurements, with start-up set apart from the steady loop."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torchpace.analysis import profile as stages
+from torchpace.analysis.profile import Cost, Profile, Stack, phase_of
+from torchpace.recording import notes, schema, tallies
+from torchpace.recording.reader import Log
+from torchpace.recording.schema import Note, Usage, Window
+
+_FIXED_STAGES = {
+    schema.TRAINING: stages.TRAINING,
+    schema.EPOCH_START: stages.EPOCH_START,
+    schema.EVALUATION: stages.EVALUATION,
+}
+_LONG_TAIL_S, _LONG_TAIL_SHARE = 5.0, 0.25
+
+
+class Total(NamedTuple):
+    events: int = 0
+    total: float = 0.0
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.events if self.events else 0.0
+
+
+@dataclass(frozen=True)
+class Period:
+    """Some whole steps of the loop."""
+
+    end_s: float
+    steps: int
+    training_s: float
+    windows: tuple[Window, ...]
+
+    @property
+    def step_s(self) -> float:
+        return self.training_s / self.steps
+
+
+class ProcessRun:
+    """The loop runs from the end of the first step, which is warm-up, to the end of the run."""
+
+    def __init__(self, log: Log) -> None:
+        self.log, self.pid = log, log.process.pid
+        self.is_loader_worker = bool(log.notes(notes.LOADER_WORKER))
+        self.rank = next((int(note.number) for note in log.notes(notes.RANK)), None)
+        self._windows = windows = log.all(Window)
+        counts = [sum(column) for column in zip(*(window.marks for window in windows))]
+        repeated = [source for source, count in enumerate(counts) if count > 1]
+        self.source = max(repeated) if repeated and not self.is_loader_worker else None
+        marked = [] if self.source is None else [
+            at for at, window in enumerate(windows) if window.marks[self.source]
+        ]  # fmt: skip
+        self._first, self._end = (marked[0] + 1, marked[-1] + 1) if marked else (0, len(windows))
+        self.loop_start_s = windows[self._first - 1].end_s if self._first else 0.0
+        self.end_s = windows[-1].end_s if windows else 0.0
+        self._stack = functools.cache(self._stack_and_phase)
+
+    @property
+    def role(self) -> str:
+        if self.is_loader_worker:
+            return "loader worker"
+        return "process" if self.rank is None else f"rank {self.rank}"
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.log.notes(notes.ENDED) or self.log.notes(notes.HALTED))
+
+    def note(self, kind: str) -> Note | None:
+        """The latest."""
+        return next(reversed(self.log.notes(kind)), None)
+
+    @functools.cached_property
+    def start_up(self) -> Profile:
+        if self.source is None:
+            return self.profile_of(self._windows).where(lambda cost: cost.is_import)
+        return self.profile_of(self._windows[: self._first], stages.START_UP)
+
+    @functools.cached_property
+    def loop(self) -> Profile:
+        steady = self.profile_of(self._windows[self._first : self._end])
+        if self.source is None:
+            return steady.where(lambda cost: cost.stack and not cost.is_import)
+        tail = self.profile_of(self._windows[self._end :], stages.AFTER_TRAINING)
+        # A last save or plot is no part of the loop, but a long second act is.
+        tail_s = tail.stage(stages.AFTER_TRAINING).seconds
+        if tail_s < max(_LONG_TAIL_S, _LONG_TAIL_SHARE * steady.seconds):
+            tail = tail.stage(stages.EVALUATION, stages.EPOCH_START)
+        return Profile.pooled([steady, tail])
+
+    @functools.cached_property
+    def other_threads(self) -> Profile:
+        return Profile(
+            tuple(
+                Cost(stack, stages.TRAINING, phase, samples.seconds, samples.hits, None)
+                for window in self._windows[self._first :]
+                for samples in window.samples
+                if samples.tag == schema.OTHER_THREAD
+                for stack, phase in [self._stack(samples.node)]
+            )
+        )
+
+    @functools.cached_property
+    def periods(self) -> list[Period]:
+        periods, pending = [], []
+        for window in self._windows[self._first : self._end] if self.source is not None else []:
+            pending.append(window)
+            if steps := window.marks[self.source or 0]:
+                training_s = sum(
+                    seconds
+                    for each in pending
+                    for tag, seconds in each.seconds
+                    if self._stage(tag) == stages.TRAINING
+                )
+                periods.append(Period(window.end_s, steps, training_s, tuple(pending)))
+                pending = []
+        return periods
+
+    @property
+    def steps(self) -> int:
+        return sum(period.steps for period in self.periods)
+
+    @property
+    def training_s(self) -> float:
+        return sum(period.training_s for period in self.periods)
+
+    def marks(self, source: int) -> int:
+        return sum(window.marks[source] for window in self._windows[self._first : self._end])
+
+    @functools.cached_property
+    def usages(self) -> list[Usage]:
+        """From the start of the loop to its end."""
+        usages = self.log.all(Usage)
+        loop_end_s = self._windows[self._end - 1].end_s if self._end else 0.0
+        first = next((at for at, u in enumerate(usages) if u.time_s >= self.loop_start_s), 0)
+        last = next((at for at, u in enumerate(usages) if u.time_s >= loop_end_s), len(usages))
+        return usages[first : last + 1]
+
+    def used(self, counter: str) -> float | None:
+        """How much one of Usage's counters rose during the loop."""
+        values = [getattr(usage, counter) for usage in self.usages]
+        known = [value for value in values if value is not None]
+        return known[-1] - known[0] if len(known) > 1 else None
+
+    def tally(self, name: str, subject: int | None = None, stage: str | None = None) -> Total:
+        """Over the whole run."""
+        rows = [
+            total
+            for (of, tag), total in self._tallies[name].items()
+            if subject in (None, of) and (stage is None or stage == self._stage(tag))
+        ]
+        return Total(sum(row.events for row in rows), sum(row.total for row in rows))
+
+    def profile_of(self, windows: Sequence[Window], training_as: str = stages.TRAINING) -> Profile:
+        """Samples, scaled so that each stage's add up to its measured time."""
+        measured_s: dict[str, float] = defaultdict(float)
+        sampled_s: dict[str, float] = defaultdict(float)
+        totals: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
+        knows_interpreter = True
+        for window in windows:
+            for tag, seconds in window.seconds:
+                measured_s[self._stage(tag)] += seconds
+            for tag, node, hits, seconds, interpreter_s in window.samples:
+                if tag != schema.OTHER_THREAD:
+                    knows_interpreter &= interpreter_s is not None
+                    sampled_s[self._stage(tag)] += seconds
+                    row = totals[self._stage(tag), node]
+                    row[:] = row[0] + hits, row[1] + seconds, row[2] + (interpreter_s or 0)
+        costs = []
+        for (stage, node), (count, seconds, held_s) in totals.items():
+            scale = measured_s[stage] / (sampled_s[stage] or 1)
+            stack, phase = self._stack(node)
+            shown = training_as if stage == stages.TRAINING else stage
+            interpreter_s = held_s * scale if knows_interpreter else None
+            costs.append(Cost(stack, shown, phase, seconds * scale, int(count), interpreter_s))
+        return Profile(tuple(costs))
+
+    def _stack_and_phase(self, node: int) -> tuple[Stack, str]:
+        stack = self.log.stack(node)
+        return stack, phase_of(stack)
+
+    def _stage(self, tag: int) -> str:
+        if tag != schema.EPOCH_START and (self.source or 0) < schema.BACKWARD:
+            return stages.TRAINING  # with no backward pass, there is nothing else
+        if tag in self._training_loaders:
+            return stages.TRAINING
+        return _FIXED_STAGES.get(tag, stages.EVALUATION)
+
+    @functools.cached_property
+    def _training_loaders(self) -> set[int]:
+        """A step follows an evaluation loader's batch at most once a pass, when the pass is over."""
+        found = set()
+        for number in {subject for subject, _ in self._tallies[tallies.FED_TRAINING]}:
+            fed, passes, batches = (
+                self.tally(name, number).events
+                for name in (tallies.FED_TRAINING, tallies.PASSES, tallies.BATCHES)
+            )
+            if fed > passes or fed >= 0.9 * batches:
+                found.add(number)
+        return found
+
+    @functools.cached_property
+    def _tallies(self) -> dict[str, dict[tuple[int, int], Total]]:
+        found: dict[str, dict[tuple[int, int], Total]] = defaultdict(lambda: defaultdict(Total))
+        for usage in self.log.all(Usage):
+            for name, subject, tag, events, total in usage.tallies:
+                so_far = found[name][subject, tag]
+                found[name][subject, tag] = Total(so_far.events + events, so_far.total + total)
+        return found

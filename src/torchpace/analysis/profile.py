@@ -1,0 +1,163 @@
+"""Sampled time, and the ways in which rules slice it."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from torchpace.recording.schema import Frame
+
+Stack = tuple[Frame, ...]
+Key = TypeVar("Key", bound=Hashable)
+
+PHASES = ("data", "forward", "backward", "optimizer", "communication", "other")
+START_UP, TRAINING, EPOCH_START, EVALUATION, AFTER_TRAINING = STAGES = (
+    "start-up",
+    "training",
+    "epoch start",
+    "evaluation",
+    "after training",
+)
+
+# Module prefix and function suffix. The outermost match decides: a transform inside a loader is
+# data, though it is a module call too.
+_PHASE_MARKS = (
+    ("torch.utils.data.", "", "data"),
+    ("torchpace.data.", "", "data"),
+    ("accelerate.data_loader", "", "data"),
+    ("torchvision.transforms", "", "data"),
+    ("torch._tensor", "backward", "backward"),
+    ("torch.autograd", "backward", "backward"),
+    ("torch.autograd", "grad", "backward"),
+    ("torch.nn.modules.module", "_call_impl", "forward"),
+    ("torch.nn.functional", "", "forward"),
+    ("torch._dynamo.eval_frame", "compile_wrapper", "forward"),
+    ("torch.nn.modules.module", "zero_grad", "optimizer"),
+    ("torch.nn.utils.clip_grad", "", "optimizer"),
+    ("torch.optim.", "", "optimizer"),
+    ("torch.amp.grad_scaler", "", "optimizer"),
+    ("torch.distributed.distributed_c10d", "", "communication"),
+    ("torch.distributed.c10d_logger", "", "communication"),
+)
+
+
+@functools.lru_cache(maxsize=100_000)
+def _phase_of_frame(file: str, function: str) -> str | None:
+    for module, suffix, phase in _PHASE_MARKS:
+        if file.startswith(module) and function.endswith(suffix):
+            return phase
+    return "communication" if file.startswith("torch.nn.parallel") and "_sync" in function else None
+
+
+def phase_of(stack: Stack) -> str:
+    found = "other"
+    for frame in stack:
+        phase = None if frame.line else _phase_of_frame(frame.file, frame.function)
+        if found == "optimizer" and frame.function.endswith("closure"):
+            found = "other"  # Lightning and L-BFGS run the whole step inside the optimizer
+        elif (
+            phase
+            and (found == "other" or (phase == "communication" and found != "data"))
+            or phase == "data"
+            and found == "forward"
+            and not _has_user_forward(stack)
+            or phase in ("forward", "backward")
+            and found == "optimizer"
+        ):
+            found = phase
+    return found
+
+
+def _has_user_forward(stack: Stack) -> bool:
+    return any(frame.line and frame.function.endswith("forward") for frame in stack)
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """The time of one stack in one stage."""
+
+    stack: Stack  # outermost frame first
+    stage: str
+    phase: str
+    seconds: float
+    hits: int
+    interpreter_s: float | None
+
+    @property
+    def line(self) -> Frame | None:
+        """The user's innermost line."""
+        return next((frame for frame in reversed(self.stack) if frame.line), None)
+
+    @property
+    def callees(self) -> Stack:
+        """The library frames that the user's innermost line has called."""
+        lines = [at for at, frame in enumerate(self.stack) if frame.line]
+        return self.stack[lines[-1] + 1 :] if lines else self.stack
+
+    def within(self, module: str | tuple[str, ...], function: str | tuple[str, ...] = "") -> bool:
+        return any(
+            not frame.line and frame.file.startswith(module) and frame.function.endswith(function)
+            for frame in self.stack
+        )
+
+    @property
+    def is_import(self) -> bool:
+        return self.within("importlib._bootstrap")
+
+
+@dataclass(frozen=True)
+class Profile:
+    costs: tuple[Cost, ...] = ()
+
+    @staticmethod
+    def pooled(profiles: Iterable["Profile"]) -> "Profile":
+        return Profile(tuple(cost for profile in profiles for cost in profile.costs))
+
+    def __bool__(self) -> bool:
+        return bool(self.costs)
+
+    @functools.cached_property
+    def seconds(self) -> float:
+        return sum(cost.seconds for cost in self.costs)
+
+    @property
+    def hits(self) -> int:
+        return sum(cost.hits for cost in self.costs)
+
+    @property
+    def interpreter_s(self) -> float | None:
+        """Time in which the GIL was held: Python code and dispatch, not arithmetic or waiting."""
+        if any(cost.interpreter_s is None for cost in self.costs):
+            return None
+        return sum(cost.interpreter_s or 0 for cost in self.costs)
+
+    def where(self, wanted: Callable[[Cost], object]) -> "Profile":
+        return Profile(tuple(filter(wanted, self.costs)))
+
+    def phase(self, *phases: str) -> "Profile":
+        return self.where(lambda cost: cost.phase in phases)
+
+    def stage(self, *stages: str) -> "Profile":
+        return self.where(lambda cost: cost.stage in stages)
+
+    def within(
+        self, module: str | tuple[str, ...], function: str | tuple[str, ...] = ""
+    ) -> "Profile":
+        return self.where(lambda cost: cost.within(module, function))
+
+    def by(self, key: Callable[[Cost], Key | None]) -> dict[Key, "Profile"]:
+        """Costliest first, without the costs whose key is None."""
+        groups = defaultdict(list)
+        for cost in self.costs:
+            if (name := key(cost)) is not None:
+                groups[name].append(cost)
+        profiles = [(name, Profile(tuple(costs))) for name, costs in groups.items()]
+        return dict(sorted(profiles, key=lambda pair: -pair[1].seconds))
+
+    def by_line(self) -> dict[Frame, "Profile"]:
+        return self.by(lambda cost: cost.line)
+
+    @property
+    def top_line(self) -> Frame | None:
+        return next(iter(self.by_line()), None)

@@ -1,0 +1,108 @@
+"""`torchpace why`."""
+
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torchpace.analysis.job import Job
+from torchpace.boot.guard import guarded
+from torchpace.boot.settings import Settings
+from torchpace.cli.failure import Failure
+from torchpace.cli.job_words import job_command
+from torchpace.cli.live import Live
+from torchpace.cli.status_line import status_line
+from torchpace.recording.reader import Recording, join_other_hosts
+from torchpace.report.verdict import verdict
+from torchpace.rules.engine.diagnosis import diagnose
+from torchpace.runner.command import Command
+from torchpace.runner.launch import NOTHING_ATTACHED, launch
+from torchpace.runner.launch_log import LaunchLog
+from torchpace.runner.signals import exit_as
+from torchpace.runner.stopping import reap_leftovers
+
+_DEFAULT_OUT = "torchpace-runs"
+
+
+def why(
+    context: typer.Context,
+    json: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the findings as JSON.")
+    ] = None,
+    seconds: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="N", help="Stop the script at a step boundary after N seconds."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help=f"Keep the recording under DIR, not ./{_DEFAULT_OUT}."),
+    ] = None,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Also profile a few steps' operators.")
+    ] = False,
+) -> None:
+    """Find out where the time goes, the cause at your line, and the fix."""
+    command = job_command(context)
+    if json and not json.resolve().parent.is_dir():
+        raise Failure(f"--json {json}: there is no such folder. The script was not started.")
+    exit_as(explain(command, _open_log(command, out), json, seconds, trace))
+
+
+def explain(
+    command: Command,
+    log: LaunchLog,
+    json: Path | None = None,
+    seconds: float | None = None,
+    trace: bool = False,
+) -> int:
+    """Watch the command, report on it, and give its return code."""
+    settings = Settings(str(log.folder), watch=True, trace=trace, stoppable=seconds is not None)
+    with status_line() as show:
+        live = Live(log, seconds, show)
+        tick = guarded(live.tick, lambda fault: _say(f"live progress turned off: {fault}"))
+        returncode = launch(command, settings, on_tick=tick)
+    if live.has_stopped:
+        reap_leftovers()
+        returncode = 0
+        _say(f"stopped the script after {log.elapsed_s:.0f} s, as --seconds asked.")
+    if error := log.close(returncode, live.has_stopped):
+        _say(f"the recording is incomplete: {error.strerror}. The script was not affected.")
+    # Whatever goes wrong with the report, the script's exit code comes through.
+    guarded(_report, lambda fault: _say(f"the report failed: {fault}"))(live.recording, json)
+    return returncode
+
+
+def _report(recording: Recording, json: Path | None) -> None:
+    folder = recording.folders[0]
+    if not recording.catch_up().processes:
+        _say(NOTHING_ATTACHED)
+        return
+    join_other_hosts(recording, sorted(set(folder.parent.iterdir()) - {folder}))
+    job = Job(recording)
+    findings = diagnose(job)
+    print(f"\n{verdict(job, findings)}\n", file=sys.stderr)
+
+
+def _open_log(command: Command, out: Path | None) -> LaunchLog:
+    try:
+        return LaunchLog(out or Path(_DEFAULT_OUT), command.name, command.option_names)
+    except OSError as error:
+        problem = f"{out or _DEFAULT_OUT} cannot be written: {error.strerror}."
+        if out:
+            raise Failure(f"{problem} The script was not started.") from error
+    try:
+        log = LaunchLog(
+            Path(tempfile.mkdtemp(prefix="torchpace-")), command.name, command.option_names
+        )
+    except OSError as error:
+        raise Failure(f"{problem} Choose another folder with --out.") from error
+    _say(f"{problem} Recording in {log.folder} instead.")
+    return log
+
+
+def _say(message: str) -> None:
+    print(f"torchpace: {message}", file=sys.stderr)

@@ -1,0 +1,87 @@
+"""The short answer that `why` prints."""
+
+import textwrap
+
+from torchpace.analysis import profile as stages
+from torchpace.analysis.job import Job, Steps
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted, duration
+
+_WIDTH = 100
+_MOST_RANKS = 16
+_FEWEST_HITS = 20
+
+
+def verdict(job: Job, findings: list[Finding]) -> str:
+    blocks = ["\n".join(filter(None, [_headline(job), _stages(job)])), _ranks(job)]
+    blocks += [finding_text(number, found) for number, found in enumerate(findings, 1)]
+    if not findings:
+        is_brief = job.loop.hits < _FEWEST_HITS
+        blocks.append("The run was too short to judge." if is_brief else "Nothing worth fixing.")
+    return _printable("\n\n".join(filter(None, [*blocks, "\n".join(job.problems)])))
+
+
+def finding_text(number: int, found: Finding) -> str:
+    bound = found.gain_bound
+    gain = "" if bound is None or found.is_urgent else f"up to {bound:.{0 if bound >= 10 else 1}f}x"
+    lines = [f"{number}. {found.summary}    {gain}  [{found.rule}]".replace("      [", "    [")]
+    if found.file:
+        lines.append(f"   {found.file}:{found.line}  {found.source}".rstrip())
+    lines += [f"   {line}" for line in found.evidence.splitlines()]
+    for at, line in enumerate(found.advice.splitlines()):
+        lead = "        " if at else "   Fix: "
+        # Prose ends in a full stop. Code does not, and must not be wrapped.
+        width = _WIDTH if line.endswith(".") else 10 * _WIDTH
+        lines += textwrap.wrap(line, width, initial_indent=lead, subsequent_indent=" " * 8)
+    return "\n".join(lines)
+
+
+def _headline(job: Job) -> str:
+    steps = job.steps
+    if steps.mean_s is None:
+        pace = f"no steps found in {duration(job.loop.seconds / (len(job.trainers) or 1))}"
+    else:
+        pace = f"{duration(steps.mean_s)} a step"
+    if steps.samples_per_s:
+        together = f" over {len(job.trainers)} processes" if job.trainers[1:] else ""
+        pace += f", {steps.samples_per_s:,.{0 if steps.samples_per_s >= 10 else 1}f} samples/s{together}"
+    return f"{job.name}: {pace}     {_phases(steps)}".rstrip()
+
+
+def _phases(steps: Steps) -> str:
+    return " | ".join(
+        f"{phase} {share:.0%}" for phase, share in steps.phases.items() if share >= 0.005
+    )
+
+
+def _stages(job: Job) -> str:
+    if not job.steps.count:
+        return ""
+    seconds = job.stage_seconds
+    names = {stages.EPOCH_START: "epoch starts", stages.TRAINING: counted(job.steps.count, "step")}
+    shown = [
+        f"{names.get(stage, stage)} {duration(s)}" for stage, s in seconds.items() if s >= 0.01
+    ]
+    return "  " + ", ".join(shown)
+
+
+def _ranks(job: Job) -> str:
+    if len(job.ranks) < 2 or not job.steps.count:
+        return ""
+    rows = [f"  {'':<18}{'step':>10}{'computing':>12}{'waiting':>10}{'samples/s':>12}"]
+    by_wait = sorted(job.ranks, key=lambda rank: rank.communicating_s or 0)
+    for rank in (rank for rank in job.ranks if rank in by_wait[:_MOST_RANKS]):
+        step, computing, waiting = (
+            duration(seconds or 0)
+            for seconds in (rank.steps.mean_s, rank.computing_s, rank.communicating_s)
+        )
+        rate = f"{rank.steps.samples_per_s:,.0f}" if rank.steps.samples_per_s else "unknown"
+        rows.append(f"  {rank.name:<18}{step:>10}{computing:>12}{waiting:>10}{rate:>12}")
+    if len(job.ranks) > _MOST_RANKS:
+        rows.append(f"  and {len(job.ranks) - _MOST_RANKS} more that wait longer, in the report")
+    return "\n".join(rows)
+
+
+def _printable(text: str) -> str:
+    """A file name or a source line must not drive the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)

@@ -1,0 +1,69 @@
+"""Run every rule, drop what is small or a symptom, and rank the rest."""
+
+import dataclasses
+import importlib
+import pkgutil
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import torchpace.rules
+from torchpace.rules.engine.finding import Finding
+
+if TYPE_CHECKING:
+    from torchpace.analysis.job import Job
+    from torchpace.analysis.traces.evidence import TraceEvidence
+
+SMALLEST_SHARE = 0.05
+# In a run of seconds, a cost of less than this is not worth anyone's edit, unless it dominates.
+SMALLEST_LOSS_S, DOMINANT_SHARE, SMALLEST_DOMINANT_LOSS_S = 0.5, 0.5, 0.2
+
+
+def rule_modules() -> dict[str, ModuleType]:
+    return {
+        found.name.replace("_", "-"): importlib.import_module(f"torchpace.rules.{found.name}")
+        for found in pkgutil.iter_modules(torchpace.rules.__path__)
+        if not found.ispkg
+    }
+
+
+def diagnose(job: "Job") -> list[Finding]:
+    """Largest gain first, after anything that crashes, hangs or gives wrong results."""
+    loop_s = job.loop.seconds / (len(job.trainers) or 1)
+
+    def is_worth_fixing(found: Finding) -> bool:
+        if found.share is None or found.is_urgent or found.rule == "slow-start":
+            return True
+        floor_s = SMALLEST_DOMINANT_LOSS_S if found.share >= DOMINANT_SHARE else SMALLEST_LOSS_S
+        is_clear = found.share - job.margin(found.share) >= SMALLEST_SHARE
+        return is_clear and found.share * loop_s >= floor_s
+
+    findings = _ranked(_check_all("check", job), is_worth_fixing) if job.trainers else []
+    return [dataclasses.replace(f, file=f.file and job.shown(f.file)) for f in findings]
+
+
+def diagnose_traces(evidence: "TraceEvidence") -> list[Finding]:
+    findings = _check_all("check_traces", evidence)
+    return _ranked(findings, lambda found: found.share is None or found.share >= SMALLEST_SHARE)
+
+
+def _check_all(check: str, measurements: Any) -> Iterator[Finding]:
+    for name, module in rule_modules().items():
+        if hasattr(module, check):
+            for found in getattr(module, check)(measurements):
+                yield dataclasses.replace(found, rule=name)
+
+
+def _ranked(findings: Iterator[Finding], is_worth: Callable[[Finding], bool]) -> list[Finding]:
+    worthy = list(filter(is_worth, findings))
+    causes = [found for found in worthy if not any(_explains(other, found) for other in worthy)]
+    return sorted(causes, key=lambda found: (not found.is_urgent, -(found.share or 0)))
+
+
+def _explains(cause: Finding, symptom: Finding) -> bool:
+    if symptom.rule in cause.explains:
+        # A small cause does not account for a large symptom.
+        return cause.is_urgent or (cause.share or 1) >= 0.5 * (symptom.share or 0)
+    # The rule of last resort gives way on any line that another rule accounts for.
+    is_covered = (symptom.file, symptom.line) in cause.covers
+    return symptom.rule == "hot-line" and cause.rule != "hot-line" and is_covered

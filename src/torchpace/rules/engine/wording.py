@@ -1,0 +1,76 @@
+"""How rules put a finding together, and write figures in it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torchpace.analysis.profile import Cost, Profile
+from torchpace.recording.schema import Frame
+from torchpace.rules.engine.finding import Finding
+
+_SMALLEST_PART = 0.05
+
+
+def finding(
+    summary: str,
+    advice: str,
+    share: float | None,
+    at: Frame | None = None,
+    *,
+    explains: Iterable[str] = (),
+    covers: Profile = Profile(),  # noqa: B008
+    **more: Any,
+) -> Finding:
+    """Its rule's name is filled in later, from the name of the module."""
+    return Finding(
+        "",
+        summary,
+        advice,
+        share,
+        at.file if at else None,
+        at.line if at else None,
+        at.source if at else "",
+        explains=frozenset(explains),
+        covers=frozenset((line.file, line.line) for line in covers.by_line()),
+        **more,
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:,.1f} s"
+    if seconds >= 0.001:
+        return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
+    return f"{seconds * 1e6:.0f} us"
+
+
+def size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def counted(number: float, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
+    return f"{number:,.0f} {noun if round(number) == 1 else plural}"
+
+
+def parts(groups: dict[str, Profile], whole_s: float) -> str:
+    """Such as "RandomPerspective 48%, GaussianBlur 24%"."""
+    shares = [(name, part.seconds / (whole_s or 1)) for name, part in list(groups.items())[:3]]
+    return ", ".join(f"{name} {share:.0%}" for name, share in shares if share >= _SMALLEST_PART)
+
+
+def callee_name(cost: Cost) -> str | None:
+    """What the user's line called: the first library class or function that is not plumbing."""
+    for frame in cost.callees:
+        owner, _, method = frame.function.replace(".<locals>", "").rpartition(".")
+        name = owner.rpartition(".")[2] if method in ("forward", "__call__") else frame.function
+        is_plumbing = (
+            frame.file.startswith(("torch.utils.data", "torch.nn.modules.module", "torchpace"))
+            or frame.file.startswith(("torch.utils._contextlib", "accelerate", "lightning"))
+            or name in ("Compose", "RandomApply", "Sequential", "")
+            or (frame.file.startswith("torchvision.datasets") and "loader" not in name)
+        )
+        if not is_plumbing and "<" not in name:
+            return name
+        if frame.file.endswith("_utils.collate"):
+            return "collation"
+    return None

@@ -1,0 +1,59 @@
+"""The operating system, not the model, uses much of the CPU time.
+
+## What it measures
+Kernel time as a share of the training processes' CPU time, with page faults per step. Faults that
+read from disk mean swapping; many others mean an allocator that gives its pages back and faults
+them in again; few mean threads that spin or system calls. Reported from 15%.
+
+## Fix
+`torchpace run` has the allocator keep its pages, and OpenMP wait without spinning on shared cores.
+"""
+
+from collections.abc import Iterator
+
+from torchpace.analysis.job import Job
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import finding
+
+_SMALLEST_SHARE = 0.15
+_FAULT_S = 4e-6  # more than a fault costs, even in a virtual machine: is there any chance of it?
+_DISK_FAULT_S = 1e-4
+_SWAPPING_FAULTS_A_SECOND = 200
+
+
+def check(job: Job) -> Iterator[Finding]:
+    loop_s, kernel_s = job.used("time_s"), job.used("kernel_s") or 0
+    if not loop_s:
+        return
+    share = kernel_s / max(kernel_s + (job.used("user_s") or 0), loop_s)
+    faults, from_disk = job.used("minor_faults") or 0, job.used("major_faults") or 0
+    per, steps = ("a step", job.total_steps) if job.total_steps else ("a second", loop_s)
+    at = job.loop.top_line
+    if from_disk > _SWAPPING_FAULTS_A_SECOND * loop_s:
+        share = max(
+            share, min(from_disk * _DISK_FAULT_S, loop_s - (job.used("user_s") or 0)) / loop_s
+        )
+        yield finding(
+            f"Memory is being read back from disk: {from_disk / steps:,.0f} major page faults {per}",
+            "The job does not fit in memory. Use fewer workers or a smaller batch, or free memory.",
+            share,
+            at,
+        )
+    elif share < _SMALLEST_SHARE:
+        return
+    elif faults * _FAULT_S > 0.5 * kernel_s:
+        yield finding(
+            f"Faulting in fresh memory takes {share:.0%} of the CPU time",
+            f"torchpace run {job.name}    (an allocator that keeps its pages)",
+            share,
+            at,
+            evidence=f"{faults / steps:,.0f} page faults {per}",
+        )
+    elif not job.gpu:
+        yield finding(
+            f"The kernel takes {share:.0%} of the CPU time, in spinning threads or system calls",
+            f"torchpace run {job.name}\nOr try fewer threads: torch.set_num_threads(1)",
+            share,
+            at,
+            evidence=f"only {faults / steps:,.0f} page faults {per}",
+        )

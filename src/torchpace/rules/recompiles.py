@@ -1,0 +1,38 @@
+"""torch.compile keeps compiling after the first step.
+
+## What it measures
+The sampled time inside the compiler during the loop, and the number of frames that it compiled.
+
+## Fix
+Keep shapes and Python values steady, or compile with `dynamic=True`.
+"""
+
+from collections.abc import Iterator
+
+from torchpace.analysis.job import Job
+from torchpace.recording import tallies
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted, finding
+
+
+def check(job: Job) -> Iterator[Finding]:
+    compiling = job.loop.within("torch._dynamo.convert_frame")
+    frames = sum(
+        tally.total
+        for usage in job.trainers[0].usages[1:]
+        for tally in usage.tallies
+        if tally.name == tallies.COMPILED_FRAMES
+    )
+    # One more compile, for dynamic shapes or for evaluation, is how it is meant to work.
+    if frames > 2:
+        share = job.share(compiling.seconds)
+        yield finding(
+            f"torch.compile compiles again and again, which takes {share:.0%} of the time",
+            "Pad inputs to a few shapes or pass dynamic=True, and pass changing numbers as "
+            "tensors. TORCH_LOGS=recompiles names what changed.",
+            share,
+            compiling.top_line,
+            evidence=f"{counted(frames, 'compile')} after the first step",
+            explains=["slowdown", "kernel-time", "per-step-chore", "memory-growth"],
+            covers=compiling,
+        )

@@ -1,0 +1,64 @@
+"""Costs that are fixed for each step are paid for very few samples.
+
+## What it measures
+With at most 8 samples a batch on the CPU: the share of the optimizer and of the interpreter, which
+a larger batch would spread. On a GPU, with at most 32: the share in which the GPU is idle and no
+data is awaited.
+
+## Fix
+Raise the batch size, and the learning rate with it. That changes training, and costs memory.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from torchpace.analysis.job import Job
+from torchpace.recording import tallies
+from torchpace.recording.schema import Frame, Loader
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted, finding
+
+if TYPE_CHECKING:
+    from torchpace.analysis.traces.evidence import TraceEvidence
+
+
+_SMALL_ON_CPU, _SMALL_ON_GPU = 8, 32
+_IDLE_GPU = 0.5
+
+
+def check(job: Job) -> Iterator[Finding]:
+    batch = job.batch_size
+    if batch is None or batch > (_SMALL_ON_GPU if job.gpu else _SMALL_ON_CPU):
+        return
+    if job.gpu:
+        busy = job.gpu_utilization
+        share = 0 if busy is None or busy > _IDLE_GPU else 1 - busy - job.steps.phases["data"]
+    else:
+        dispatch_s = job.training.phase("forward", "backward").interpreter_s or 0
+        share = job.share(job.training.phase("optimizer").seconds + dispatch_s)
+    loaders = [
+        each for each in job.records(Loader) if job.tally(tallies.FED_TRAINING, each.number).events
+    ]
+    sites = [each.site for each in [*loaders, *job.models]]  # type: ignore[attr-defined]
+    yield _finding(batch, share, next(iter(sites), None))
+
+
+def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
+    batch, busy = traces.batch_size, traces.gpu_utilization
+    if batch is None:
+        return
+    if busy is not None and batch <= _SMALL_ON_GPU and busy < _IDLE_GPU:
+        yield _finding(batch, 1 - busy - traces.data_share, None)
+    elif busy is None and batch <= _SMALL_ON_CPU and traces.is_training:
+        yield _finding(batch, traces.optimizer_share, None)
+
+
+def _finding(batch: float, share: float, at: Frame | None) -> Finding:
+    return finding(
+        f"With {counted(batch, 'sample')} a batch, the fixed costs of a step take {share:.0%} of the time",
+        f"Try batch_size={max(8 * round(batch), 32)}, with a higher learning rate. "
+        "It changes training, and takes more memory.",
+        share,
+        at,
+        explains=["gpu-idle"],
+    )

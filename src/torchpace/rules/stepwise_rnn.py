@@ -1,0 +1,58 @@
+"""A recurrent layer runs one time step at a time through autograd.
+
+## What it measures
+The autograd nodes that a call of `nn.GRU`, `nn.RNN` or `nn.LSTM` leaves: a fused one leaves a
+handful, a stepwise one several for each time step. Or a cell, or a layer given one time step,
+called many times a step. The share is the layer's forward time and its part of backward.
+
+## Fix
+`torchpace run` compiles the recurrence. Replace a loop over a cell with the layer itself.
+"""
+
+from collections.abc import Iterator
+
+from torchpace.analysis import profile as stages
+from torchpace.analysis.job import Job
+from torchpace.recording import tallies
+from torchpace.recording.schema import Model
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted, finding
+
+_STEPWISE_NODES = 50
+_MANY_CALLS = 8
+
+
+def check(job: Job) -> Iterator[Finding]:
+    stepwise: list[Model] = []
+    looped: list[Model] = []
+    for layer in job.records(Model):
+        rows = job.tally(tallies.ROWS, layer.number, stages.TRAINING)
+        if not layer.layer.startswith("rnn") or not job.total_steps:
+            continue
+        if rows.mean < 1.5 and rows.events >= _MANY_CALLS * job.total_steps:
+            looped.append(layer)
+        elif job.tally(tallies.GRAPH_NODES, layer.number).mean >= _STEPWISE_NODES:
+            stepwise.append(layer)
+    if not stepwise and not looped:
+        return
+    recurrent = job.loop.within("torch.nn.modules.rnn")
+    forward_s = job.training.phase("forward").seconds
+    backward_s = job.loop.seconds and job.training.seconds * job.steps.phases["backward"]
+    part = min(recurrent.stage(stages.TRAINING).seconds / (forward_s or 1), 1)
+    share = job.share(recurrent.seconds + backward_s * part)
+    layer = (stepwise or looped)[0]
+    time_steps = job.tally(tallies.ROWS, layer.number, stages.TRAINING).total / (
+        job.total_steps + len(job.trainers)
+    )
+    whole_layer = f"nn.{layer.name.removesuffix('Cell')}"
+    yield finding(
+        f"The {layer.name} runs one time step at a time, and takes {share:.0%} of the time",
+        f"torchpace run {job.name}    (a compiled recurrence)"
+        if stepwise
+        else f"Pass the whole sequence to {whole_layer} in one call, then use torchpace run.",
+        share,
+        recurrent.top_line,
+        evidence=f"{counted(time_steps, 'time step')} a step, each with its own operators",
+        explains=["tiny-ops", "small-batch"],
+        covers=recurrent,
+    )

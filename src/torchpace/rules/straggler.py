@@ -1,0 +1,74 @@
+"""One rank is slower than the rest, and they wait for it.
+
+## What it measures
+Each rank's time in collectives and in DDP's wait for its all-reduce. The rank that waits least is
+the one that the others wait for. The finding names the phase and line in which it spends more
+than they do, and the share that they lose.
+
+## Fix
+Give every rank the same work, and move what only one rank does out of the step.
+"""
+
+import statistics
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from torchpace.analysis.job import Job, all_reduce_wait_s, communication_s
+from torchpace.analysis.process import ProcessRun
+from torchpace.recording.schema import Frame
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import duration, finding
+
+if TYPE_CHECKING:
+    from torchpace.analysis.traces.evidence import TraceEvidence
+
+
+def check(job: Job) -> Iterator[Finding]:
+    ranks = [trainer for trainer in job.trainers if trainer.rank is not None and trainer.steps]
+    if len(ranks) < 2:
+        return
+    waits = {rank: communication_s(rank) / (rank.loop.seconds or 1) for rank in ranks}
+    slowest = min(ranks, key=lambda rank: waits[rank])
+    others = [rank for rank in ranks if rank is not slowest]
+    share = statistics.fmean(waits[rank] for rank in others) - waits[slowest]
+    if share < max(0.1, waits[slowest]):
+        return  # all ranks wait much alike
+    own, typical = _work(slowest), [_work(rank) for rank in others]
+    excess = {
+        key: s - statistics.median(work.get(key, 0) for work in typical) for key, s in own.items()
+    }
+    phase, line = worst = max(excess, key=lambda key: excess[key])
+    queued = (slowest.used("run_queue_s") or 0) / (slowest.used("time_s") or 1)
+    why = f"it spends {duration(excess[worst] / slowest.steps)} a step more here, in the phase '{phase}'"
+    yield finding(
+        f"The other ranks wait for rank {slowest.rank} {share:.0%} of the time",
+        "Give every rank the same amount of work, and move what only one rank does (logging, "
+        "saving, evaluation) out of the step, or make it rare.",
+        share,
+        line,
+        evidence=why + (f"; it queues for a core {queued:.0%} of the time" if queued > 0.2 else ""),
+        explains=["communication", "gpu-idle"],
+        covers=slowest.loop.where(lambda cost: cost.line == line),
+    )
+
+
+def _work(rank: ProcessRun) -> dict[tuple[str, Frame | None], float]:
+    groups = rank.loop.where(lambda cost: cost.phase != "communication").by(
+        lambda c: (c.phase, c.line)
+    )
+    backward_s = rank.loop.phase("backward").seconds
+    computing = max(1 - all_reduce_wait_s(rank) / (backward_s or 1), 0)
+    return {
+        key: p.seconds * (computing if key[0] == "backward" else 1) for key, p in groups.items()
+    }
+
+
+def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
+    if traces.straggler and traces.waiting_share:
+        share = min(traces.waiting_share, traces.communication_share)
+        yield finding(
+            f"The other workers wait for {traces.straggler} {share:.0%} of each step",
+            "Compare that worker with another in the Distributed view, and even out their work.",
+            share,
+            explains=["communication"],
+        )

@@ -1,0 +1,57 @@
+"""Threads are created and destroyed on every step.
+
+## What it measures
+Thread births per step, also of threads that live for microseconds. Python threads are counted
+exactly. Native ones are counted on Linux, from the task ids handed out while this process was
+losing threads, which is an upper bound. The share is the CPU time of threads that did not last.
+
+## Fix
+GNU OpenMP ends its spare threads whenever an operator asks for a smaller team. `torchpace run`
+starts the job on a runtime that keeps them. For Python threads, make one pool and reuse it.
+"""
+
+from collections.abc import Iterator
+
+from torchpace.analysis.job import Job
+from torchpace.recording import notes, tallies
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted, finding
+
+_FEWEST_BIRTHS_A_STEP = 0.5
+_FEWEST_BIRTHS_A_SECOND = 20
+
+
+def check(job: Job) -> Iterator[Finding]:
+    steps, loop_s = job.total_steps, job.used("time_s")
+    if not steps or not loop_s:
+        return
+    python = job.tally(tallies.PYTHON_THREADS)
+    births = max(job.used("thread_births") or 0, python.events)
+    if births < max(_FEWEST_BIRTHS_A_STEP * steps, _FEWEST_BIRTHS_A_SECOND * loop_s):
+        return
+    if python.events >= _FEWEST_BIRTHS_A_STEP * steps:
+        started = job.note(notes.STARTED_THREAD)
+        share = job.share(python.total)
+        yield finding(
+            f"The script starts {counted(python.events / steps, 'thread')} a step, "
+            f"which takes {share:.0%} of the time",
+            "Make the ThreadPoolExecutor, or the thread, once, outside the loop.",
+            share,
+            started and started.site,
+            explains=["kernel-time"],
+            covers=job.loop.within("threading", "start"),
+        )
+    elif (threads := job.trainers[0].usages[-1].torch_threads or 0) > 2:
+        kernel_s = job.used("kernel_s") or 0
+        cpu_s = (job.used("user_s") or 0) + kernel_s
+        share = min((job.used("ended_threads_cpu_s") or kernel_s) / (cpu_s or 1), 0.5)
+        runtime, chosen = job.note(notes.OPENMP), job.note(notes.SET_THREADS)
+        yield finding(
+            f"OpenMP destroys and creates up to {counted(births / steps, 'thread')} a step",
+            f"torchpace run {job.name}    (an OpenMP runtime that keeps its threads)",
+            share,
+            chosen.site if chosen else job.loop.phase("forward").top_line,
+            evidence=f"a team of {threads} on {runtime.text if runtime and runtime.text else 'OpenMP'} "
+            "is resized as operators ask for fewer",
+            explains=["kernel-time"],
+        )

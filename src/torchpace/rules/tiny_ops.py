@@ -1,0 +1,123 @@
+"""A Python loop feeds torch one sample, or one population member, at a time.
+
+## What it measures
+Three forms of it. A model called many times on one input with changing weights is a population.
+A model called on single samples many times a step is a loop over a batch. A step with hundreds of
+autograd nodes for each weight tensor, microseconds each, is a loop inside the model or the loss.
+
+## Fix
+Give torch the whole batch in one call. For a population, use `torchpace.EvolutionStrategy`.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from torchpace.analysis import profile as stages
+from torchpace.analysis.job import Job
+from torchpace.analysis.profile import Cost
+from torchpace.recording import notes, schema, tallies
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import callee_name, counted, duration, finding, parts
+
+if TYPE_CHECKING:
+    from torchpace.analysis.traces.evidence import TraceEvidence
+
+
+_MANY_CALLS = 8
+_MANY_NODES, _MANY_NODES_PER_TENSOR = 150, 15
+_TINY_NODE_S = 1e-4
+_BATCH_IT = "Work on the whole batch at once, with indexing, broadcasting or torch.vmap, in place of the loop."
+
+
+def check(job: Job) -> Iterator[Finding]:
+    found = [*_populations(job), *_single_samples(job)] or list(_many_nodes(job))
+    yield from sorted(found, key=lambda each: -(each.share or 0))[:1]
+
+
+def _populations(job: Job) -> Iterator[Finding]:
+    for model in job.models if (job.source or 0) < schema.BACKWARD else []:
+        calls, again = (
+            job.tally(name, model.number) for name in (tallies.CALLS, tallies.SAME_INPUT)
+        )
+        members = calls.events / max(calls.events - again.events, 1)
+        if members >= _MANY_CALLS:
+            share = job.share(calls.total)
+            at_model = job.loop.phase("forward").where(lambda cost, at=model.site: at in cost.stack)  # type: ignore[misc]
+            yield finding(
+                f"Evaluating {members:,.0f} variants of {model.name} one by one takes {share:.0%} of the time",
+                "Evaluate the whole population in one pass:\n"
+                f"es = torchpace.EvolutionStrategy(model, population={members:.0f}, sigma=0.1, lr=0.01)\n"
+                "es.step(inputs, loss)",
+                share,
+                model.site,
+                evidence=parts(at_model.by(callee_name), job.loop.seconds),
+                explains=["small-batch", "hot-line", "kernel-time"],
+            )
+
+
+def _single_samples(job: Job) -> Iterator[Finding]:
+    steps = job.total_steps
+    for model in job.models if (job.source or 0) > schema.MODEL_CALL else []:
+        for stage in (stages.TRAINING, stages.EVALUATION):
+            rows = job.tally(tallies.ROWS, model.number, stage)
+            batches = job.tally(tallies.BATCHES, stage=stage)
+            per_group = rows.events / (batches.events or (steps if stage == stages.TRAINING else 1))
+            if per_group >= _MANY_CALLS and rows.mean < 1.5:
+                profile = job.loop.stage(stage).phase("forward", "backward", "other")
+                share = job.share(profile.seconds)
+                yield finding(
+                    f"Calling {model.name} on one sample at a time takes {share:.0%} of the time",
+                    "Stack the samples and call the model once: model(torch.stack(samples))",
+                    share,
+                    profile.phase("forward").top_line,
+                    evidence=f"{counted(rows.events, 'call')} during {stage}",
+                    explains=["small-batch"],
+                    covers=profile,
+                )
+
+
+def _many_nodes(job: Job) -> Iterator[Finding]:
+    nodes, tensors = job.tally(tallies.GRAPH_NODES, 0).mean, job.note(notes.PARAMETER_TENSORS)
+    backwards = sum(trainer.marks(schema.BACKWARD) for trainer in job.trainers) / (
+        job.total_steps or 1
+    )
+    if nodes / max(backwards, 1) < max(
+        _MANY_NODES, _MANY_NODES_PER_TENSOR * (tensors.number if tensors else 0)
+    ):
+        return
+    forward = job.training.phase("forward", "other").where(_is_in_inner_loop(job))
+    seconds = forward.seconds + job.training.phase("backward").seconds
+    node_s = seconds / (nodes * job.total_steps)
+    if node_s < _TINY_NODE_S and forward.seconds > 0.1 * seconds:
+        share = job.share(seconds)
+        yield finding(
+            f"A Python loop of tiny operators takes {share:.0%} of the time",
+            _BATCH_IT,
+            share,
+            forward.top_line,
+            evidence=f"{nodes:,.0f} operators a step, {duration(node_s)} each with its gradient",
+            explains=["small-batch"],
+            covers=forward,
+        )
+
+
+def _is_in_inner_loop(job: Job) -> Callable[[Cost], bool]:
+    """In a loop other than the ones that repeat the step."""
+    step_loops = {
+        (frame.file, frame.loop_line)
+        for cost in job.training.phase("backward").costs
+        for frame in cost.stack
+    }
+    return lambda cost: any(
+        frame.loop_line and (frame.file, frame.loop_line) not in step_loops for frame in cost.stack
+    )
+
+
+def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
+    mean_us = traces.mean_operator_us
+    if not traces.gpus_per_worker and traces.operators_per_step > 5000 and (mean_us or 20) < 20:
+        yield finding(
+            f"A step runs {traces.operators_per_step:,.0f} operators of {mean_us:.0f} us each",
+            _BATCH_IT,
+            traces.forward_share + traces.backward_share,
+        )

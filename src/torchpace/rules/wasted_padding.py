@@ -1,0 +1,42 @@
+"""Much of each batch is padding that the model computes on.
+
+## What it measures
+The share of filler at the end (or start) of the rows of a few batches, times the share of the time
+in the forward and backward passes. Reported from 30% padding, and not for packed sequences.
+
+## Fix
+Pad each batch only to its longest sequence, and put sequences of like length in a batch.
+"""
+
+from collections.abc import Iterator
+
+from torchpace.analysis import profile as stages
+from torchpace.analysis.job import Job
+from torchpace.recording import tallies
+from torchpace.recording.schema import Loader
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted, finding
+
+_MOST_PADDING = 0.3
+
+
+def check(job: Job) -> Iterator[Finding]:
+    padding = job.tally(tallies.PADDING, stage=stages.TRAINING)
+    if padding.mean < _MOST_PADDING or job.tally(tallies.PACKED).events:
+        return
+    arithmetic = job.loop.phase("forward", "backward")
+    fixed_s = (
+        0 if job.gpu else arithmetic.interpreter_s or 0
+    )  # dispatch costs the same at any length
+    share = job.share((arithmetic.seconds - fixed_s) * padding.mean)
+    padded = [
+        each for each in job.records(Loader) if job.tally(tallies.PADDING, each.number).events
+    ]
+    yield finding(
+        f"{padding.mean:.0%} of each batch is padding; computing on it takes up to {share:.0%} of the time",
+        "Pad each batch to its own longest sequence, in collate_fn, and batch like lengths together:\n"
+        "pad_sequence(sequences, batch_first=True)",
+        share,
+        padded[0].site if padded else next((model.site for model in job.models), None),
+        evidence=f"{counted(padding.events, 'batch')} looked at",
+    )

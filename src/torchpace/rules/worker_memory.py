@@ -1,0 +1,38 @@
+"""Forked workers' memory grows as they touch a dataset of many Python objects.
+
+## What it measures
+The rise in the private memory of workers that run at the same time (Linux only). Reading a Python
+object writes its reference count, so each worker comes to hold a copy of the pages that it shared.
+Reported from 200 MB.
+
+## Fix
+Keep the data in NumPy arrays or tensors, not in lists or dicts of objects.
+"""
+
+from collections.abc import Iterator
+
+from torchpace.analysis.job import Job
+from torchpace.recording.schema import Loader
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import finding, size
+
+_SMALLEST_GROWTH_BYTES = 200e6
+_MANY_OBJECTS = 50_000
+
+
+def check(job: Job) -> Iterator[Finding]:
+    forking = [each for each in job.records(Loader) if each.workers and each.start_method == "fork"]
+    loader = max(forking, key=lambda each: each.objects, default=None)
+    if loader is None or loader.objects < _MANY_OBJECTS:
+        return
+    each_bytes = max((worker.used("private_bytes") or 0 for worker in job.workers), default=0)
+    total_bytes = each_bytes * loader.workers * len(job.trainers)
+    if total_bytes >= _SMALLEST_GROWTH_BYTES:
+        yield finding(
+            f"The workers' memory grows by {size(total_bytes)} as they copy the dataset's pages",
+            "Hold the data in arrays, whose items have no reference counts:\n"
+            "self.items = np.array(items)    # of numbers or fixed-width strings, not objects",
+            None,
+            loader.site,
+            evidence=f"about {loader.objects:,} Python objects; {size(each_bytes)} a worker",
+        )
