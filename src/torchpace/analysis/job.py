@@ -14,6 +14,7 @@ from torchpace.recording.reader import Recording
 from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note
 
 Record = TypeVar("Record")
+_FETCHERS = ("torch.utils.data._utils.fetch", "torchpace.data.loading.fetcher")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Job:
     @functools.cached_property
     def in_workers(self) -> Profile:
         """What loader workers did to make batches."""
-        return Profile.pooled(w.loop.within("torch.utils.data._utils.fetch") for w in self.workers)
+        return Profile.pooled(worker.loop.within(_FETCHERS) for worker in self.workers)
 
     @functools.cached_property
     def steps(self) -> Steps:

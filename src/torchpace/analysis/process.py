@@ -57,6 +57,9 @@ class ProcessRun:
         marked = [] if self.source is None else [
             at for at, window in enumerate(windows) if window.marks[self.source]
         ]  # fmt: skip
+        traced_s = max((note.time_s for note in log.notes(notes.TRACED)), default=0)
+        if marked[1:] and windows[marked[-2]].end_s >= traced_s:  # our profiler's steps are warm-up
+            marked = [at for at in marked if windows[at].end_s >= traced_s]
         self._first, self._end = (marked[0] + 1, marked[-1] + 1) if marked else (0, len(windows))
         self.loop_start_s = windows[self._first - 1].end_s if self._first else 0.0
         self.end_s = windows[-1].end_s if windows else 0.0

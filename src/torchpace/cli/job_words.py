@@ -1,17 +1,14 @@
 """Our options come before the script; everything after it is the script's."""
 
-from typing import Any
-
-import typer
-from typer.core import TyperCommand
+import click
 
 from torchpace.runner.command import Command, parse_command
 
 
-class TakesJob(TyperCommand):
+class TakesJob(click.Command):
     """Splits the words itself, because the parser would swallow `--` and reject `-m`."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with_value = {
             name
             for option in self.params
@@ -24,9 +21,9 @@ class TakesJob(TyperCommand):
         ctx.meta["job"] = args[at:]
         return super().parse_args(ctx, args[:at])
 
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["[OPTIONS]", "(SCRIPT ARGS | -m MODULE ARGS | -- ANY COMMAND)"]
 
 
-def job_command(context: typer.Context) -> Command:
-    return parse_command(context.meta["job"])
+def job_command() -> Command:
+    return parse_command(click.get_current_context().meta["job"])

@@ -3,29 +3,34 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from torchpace.cli.failure import Failure
 from torchpace.trace.files import is_trace
 
-HtmlOption = Annotated[
-    Path | None, typer.Option("--html", metavar="FILE", help="Write the page to this file.")
-]
-JsonOption = Annotated[
-    Path | None,
-    typer.Option("--json", metavar="FILE", help="Write the figures as JSON; - is standard output."),
-]
-CsvOption = Annotated[
-    Path | None, typer.Option("--csv", metavar="FOLDER", help="Write each table as a CSV file.")
-]
-OpenOption = Annotated[
-    bool, typer.Option("--open/--no-open", help="Open the page, where there is a browser.")
-]
 STANDARD_OUTPUT = Path("-")
+json_option = click.option(
+    "--json", type=Path, metavar="FILE", help="Write the figures as JSON; - is standard output."
+)
+
+
+def destination_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--open/--no-open",
+            "should_open",
+            default=True,
+            help="Open the page, where there is a browser.",
+        ),
+        click.option("--csv", type=Path, metavar="FOLDER", help="Write each table as a CSV file."),
+        json_option,
+        click.option("--html", type=Path, metavar="FILE", help="Write the page to this file."),
+    ):
+        command = option(command)
+    return command
 
 
 def check_destinations(*files: Path | None) -> None:

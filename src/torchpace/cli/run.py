@@ -4,13 +4,12 @@ import shlex
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
-from torchpace.cli.job_words import job_command
+from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.runner.environment import (
     NoRuntime,
     allocator_variables,
@@ -23,25 +22,20 @@ from torchpace.speedups.engine.catalog import check_names
 from torchpace.speedups.engine.ledger import read_entries, summarize
 
 
-def run(
-    context: typer.Context,
-    exact: Annotated[bool, typer.Option("--exact", help="Only bit-identical speed-ups.")] = False,
-    off: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Turn a speed-up off; repeatable.")
-    ] = None,
-    print_env: Annotated[
-        bool, typer.Option("--print-env", help="Print the settings to use without a launcher.")
-    ] = False,
-) -> None:
+@click.command(cls=TakesJob)
+@click.option("--exact", is_flag=True, help="Only bit-identical speed-ups.")
+@click.option("--off", multiple=True, metavar="NAME", help="Turn a speed-up off; repeatable.")
+@click.option("--print-env", is_flag=True, help="Print the settings to use without a launcher.")
+def run(exact: bool, off: tuple[str, ...], print_env: bool) -> None:
     """Run the same script, with the same mathematics, faster."""
-    turned_off = tuple(name for names in off or [] for name in names.split(","))
+    turned_off = tuple(name for names in off for name in names.split(","))
     try:
         check_names(turned_off)
     except ValueError as error:
         raise Failure(str(error)) from error
     if print_env:
         return _print_environment(Settings(accelerate=True, exact=exact, off=turned_off))
-    command = job_command(context)
+    command = job_command()
     with tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True) as folder:
         settings = Settings(folder, accelerate=True, exact=exact, off=turned_off)
         returncode = launch(command, settings, speedup_environment(settings))

@@ -1,9 +1,8 @@
 """`torchpace view`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from torchpace.cli import report_output as output
 from torchpace.cli.failure import Failure
@@ -11,20 +10,25 @@ from torchpace.cli.report_input import load
 from torchpace.report.gathering import TIMELINE_SPANS
 
 
+@click.command()
+@click.argument("path", type=Path, required=False)
+@click.option("--logdir", type=Path, metavar="FOLDER", help="PATH, as TensorBoard spells it.")
+@output.destination_options
+@click.option(
+    "--timeline-spans",
+    type=click.IntRange(min=0),
+    default=TIMELINE_SPANS,
+    metavar="N",
+    help="The most spans that the timelines hold.",
+)
 def view(
-    path: Annotated[
-        Path | None, typer.Argument(help="A recording, a trace, or a folder of traces.")
-    ] = None,
-    logdir: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="The same, as TensorBoard spells it.")
-    ] = None,
-    html: output.HtmlOption = None,
-    json: output.JsonOption = None,
-    csv: output.CsvOption = None,
-    should_open: output.OpenOption = True,
-    timeline_spans: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The most spans that the timelines hold.")
-    ] = TIMELINE_SPANS,
+    path: Path | None,
+    logdir: Path | None,
+    html: Path | None,
+    json: Path | None,
+    csv: Path | None,
+    should_open: bool,
+    timeline_spans: int,
 ) -> None:
     """Show a recording or torch.profiler traces as a web report."""
     source = path or logdir
@@ -44,12 +48,11 @@ def view(
     if json:
         output.write_json(json, document.render_json(contents))
     if csv or wants_page:
-        from torchpace.report import csv_files, layout, page
+        from torchpace.report import csv_files, layout
 
-        views, subjects = layout.lay_out(contents)
         if csv:
             with output.writing(csv) as folder:
-                csv_files.write_csv_files(folder, views, subjects)
+                csv_files.write_csv_files(folder, *layout.lay_out(contents))
         if wants_page:
-            text = page.render_page(contents.title, views, subjects)
-            output.say(["", f"Report: {output.write_page(html, text, should_open)}"], json)
+            file = output.write_page(html, layout.render_html(contents), should_open)
+            output.say(["", f"Report: {file}"], json)

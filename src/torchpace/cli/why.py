@@ -3,15 +3,14 @@
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from torchpace.analysis.job import Job
 from torchpace.boot.guard import guarded
 from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
-from torchpace.cli.job_words import job_command
+from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.live import Live
 from torchpace.cli.status_line import status_line
 from torchpace.recording.reader import Recording, join_other_hosts
@@ -26,27 +25,19 @@ from torchpace.runner.stopping import reap_leftovers
 _DEFAULT_OUT = "torchpace-runs"
 
 
-def why(
-    context: typer.Context,
-    json: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the findings as JSON.")
-    ] = None,
-    seconds: Annotated[
-        float | None,
-        typer.Option(
-            min=0, metavar="N", help="Stop the script at a step boundary after N seconds."
-        ),
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help=f"Keep the recording under DIR, not ./{_DEFAULT_OUT}."),
-    ] = None,
-    trace: Annotated[
-        bool, typer.Option("--trace", help="Also profile a few steps' operators.")
-    ] = False,
-) -> None:
+@click.command(cls=TakesJob)
+@click.option("--json", type=Path, metavar="FILE", help="Write the figures and findings as JSON.")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(min=0),
+    metavar="N",
+    help="Stop the script at a step boundary after N seconds.",
+)
+@click.option("--out", type=Path, metavar="DIR", help=f"Record under DIR, not ./{_DEFAULT_OUT}.")
+@click.option("--trace", is_flag=True, help="Also profile the operators of a few steps.")
+def why(json: Path | None, seconds: float | None, out: Path | None, trace: bool) -> None:
     """Find out where the time goes, the cause at your line, and the fix."""
-    command = job_command(context)
+    command = job_command()
     if json and not json.resolve().parent.is_dir():
         raise Failure(f"--json {json}: there is no such folder. The script was not started.")
     exit_as(explain(command, _open_log(command, out), json, seconds, trace))

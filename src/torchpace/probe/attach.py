@@ -29,7 +29,7 @@ def attach(settings: Settings) -> Recorder:
         finish(getattr(sys, "last_type", type(None)).__name__.replace("NoneType", ""))
 
     def install(_torch: Any) -> None:
-        importlib.import_module("torchpace.probe.hooks").install_hooks(recorder)
+        importlib.import_module("torchpace.probe.hooks").install_hooks(recorder, settings.trace)
 
     atexit.register(at_exit)
     recorder.undo.append(lambda: atexit.unregister(at_exit))

@@ -8,12 +8,13 @@ from torchpace.probe.cuda import Cuda
 from torchpace.probe.loaders import Loaders
 from torchpace.probe.models import Models
 from torchpace.probe.modes import Modes
+from torchpace.probe.profiler_window import ProfilerWindow
 from torchpace.probe.ranks import Ranks
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.steps import Steps
 
 
-def install_hooks(recorder: Recorder) -> None:
+def install_hooks(recorder: Recorder, trace: bool) -> None:
     def install(part: type, *needs: object) -> object:
         return None if None in needs else recorder.guarded(part, part.__name__)(recorder, *needs)
 
@@ -26,3 +27,5 @@ def install_hooks(recorder: Recorder) -> None:
     install(Cuda, models)
     install(SharedWeights)
     install(Generators, loaders)
+    if trace:
+        install(ProfilerWindow)

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, dataloader, get_worker_info
 from torch.utils.data._utils import fetch
 
+from torchpace.boot.imports import when_imported
 from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
@@ -48,7 +49,11 @@ class Loaders:
         Patch(recorder, iterator, "__next__", self._before_batch, self._after_batch)
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
             Patch(recorder, fetcher, "fetch", self._before_fetch, self._after_fetch)
+        when_imported("torchpace.data.loading.fetcher", self._patch_our_fetcher)
         recorder.on_fork.append(self._watched.clear)
+
+    def _patch_our_fetcher(self, module: Any) -> None:
+        Patch(self._recorder, module.Fetcher, "fetch", self._before_fetch, self._after_fetch)
 
     def _note_site(self, loader: Any, *_: Any, **__: Any) -> None:
         self._sites[loader] = user_site()
@@ -133,6 +138,7 @@ class Loaders:
             bool(loader.pin_memory),
             method or multiprocessing.get_all_start_methods()[0],
             *_contents(loader.dataset),
+            type(loader.collate_fn).__module__.startswith("torchpace."),
         )
         self._recorder.add(record)
         self._by_site[site] = _Watched(record)
@@ -166,9 +172,8 @@ def _contents(value: Any, depth: int = 5) -> tuple[int, int]:
         return 1, 1
     if not depth:
         return 0, 1
-    if issubclass(kind, torch.utils.data.Dataset) or hasattr(kind, "__getitem__"):
-        if kind not in (list, tuple, dict):
-            value = vars(value) if kind.__dictoffset__ and kind is not type else {}
+    if hasattr(kind, "__getitem__") and kind.__dictoffset__:  # a dataset, or a wrapper of one
+        value = vars(value)
     if type(value) not in (list, tuple, dict) or not value:
         return 0, 1
     members = value.values() if type(value) is dict else value

@@ -46,7 +46,7 @@ class Modes:
             recorder.tally(tallies.ANOMALY_STEPS)
         if _tracemalloc.is_tracing():
             recorder.tally(tallies.TRACEMALLOC_STEPS)
-        if torch.autograd._profiler_enabled():
+        if torch.autograd._profiler_enabled() and not recorder.is_tracing:
             recorder.tally(tallies.PROFILED_STEPS)
         if recorder.torch_threads is None:
             recorder.torch_threads = torch.get_num_threads()
@@ -66,7 +66,8 @@ class Modes:
             self._recorder.note_once(notes.ANOMALY_ON)
 
     def _profiler_made(self, *_: Any, **__: Any) -> None:
-        self._recorder.note_once(notes.PROFILER_ON)
+        if not self._recorder.is_tracing:
+            self._recorder.note_once(notes.PROFILER_ON)
 
     def _before_thread(self, _thread: threading.Thread) -> float:
         self._recorder.note_once(notes.STARTED_THREAD, self._recorder.timeline.source)

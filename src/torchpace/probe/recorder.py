@@ -42,7 +42,7 @@ _USAGE_BUDGET = 0.003  # of the time, for reading the system's counters
 class Recorder:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.active = False
+        self.active = self.is_tracing = False
         self.chores: list[Callable[[], None]] = []  # on the sampler's thread, a few times a second
         self.on_flush: list[Callable[[], None]] = []  # before each Usage is written
         self.on_fork: list[Callable[[], None]] = []

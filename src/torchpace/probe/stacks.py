@@ -12,6 +12,7 @@ from torchpace.recording.schema import Frame, Stacks
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _UNSEEN = (_PACKAGE + "probe", _PACKAGE + "boot")
+_PASSING_THROUGH = ("observed", "exec_module")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MOST_CODES = 20_000
 _MOST_NODES = 100_000
@@ -95,6 +96,8 @@ def capture(frame: FrameType | None) -> list[tuple[str, str, int]]:
             break
         if not unseen:
             places.append((file, function, (frame.f_lineno or 1) if users else 0))
+        elif not function.endswith(_PASSING_THROUGH):
+            places.clear()  # what a hook of ours has called is not the script's doing
         frame = frame.f_back
     return places
 

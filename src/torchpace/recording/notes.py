@@ -12,6 +12,7 @@ OPENMP = "openmp"  # text: the runtime's file name
 ANOMALY_ON = "anomaly on"
 TRACEMALLOC_ON = "tracemalloc on"  # number: how many times slower allocating Python code ran
 PROFILER_ON = "profiler on"
+TRACED = "traced"  # our own profiler window closed; number: 1 if it saved a trace
 COMPILE = "compile"
 DENORMAL_PENALTY = "denormal penalty"  # number: how many times slower arithmetic on them ran
 FINDS_UNUSED = "finds unused parameters"

@@ -132,6 +132,7 @@ class Loader:
     start_method: str
     tensors: int  # separate tensors in the dataset's lists and dicts, estimated
     objects: int  # Python objects there, estimated
+    is_ours: bool = False  # a torchpace.DataLoader, which may choose its own workers
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from torchpace.analysis.job import Job
+from torchpace.recording.schema import Frame
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import counted, finding
 
@@ -44,10 +45,13 @@ def check(job: Job) -> Iterator[Finding]:
 
 
 def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
+    costliest = traces.syncs[0] if traces.syncs else None
     yield finding(
         f"Waiting for the GPU on the host leaves it idle up to {traces.sync_cost_share:.0%} of each step",
         _ADVICE,
         traces.sync_cost_share,
-        evidence=f"{counted(traces.syncs_per_step, 'synchronisation')} a step",
+        Frame(costliest.file, "", costliest.line or 0) if costliest and costliest.file else None,
+        evidence=f"{counted(traces.syncs_per_step, 'synchronisation')} a step"
+        + (f", mostly in {costliest.operator}" if costliest else ""),
         explains=["gpu-idle"],
     )

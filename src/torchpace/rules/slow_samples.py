@@ -40,10 +40,11 @@ def check(job: Job) -> Iterator[Finding]:
         return
     lasting = _lasting_part(job, loader)
     share = job.share(waiting.seconds * lasting)
-    work = job.in_workers if loader.workers else waiting
-    fetchers = job.workers if loader.workers else job.trainers
+    has_workers = bool(loader.workers or (loader.is_ours and job.workers))
+    work = job.in_workers if has_workers else waiting
+    fetchers = job.workers if has_workers else job.trainers
     fetch_s = sum(process.tally(tallies.FETCH).total for process in fetchers)
-    if not work or (loader.workers and fetch_s < 0.5 * waiting.seconds):
+    if not work or (has_workers and fetch_s < 0.5 * waiting.seconds):
         return  # the wait is not for the dataset's work
     queued_s = sum(_run_queue_share(p) * p.tally(tallies.FETCH).total for p in fetchers)
     cpu_s = sum(process.tally(tallies.FETCH_CPU).total for process in fetchers)
@@ -95,11 +96,10 @@ def _cause(job: Job, work: Profile, loader: Loader, is_off_cpu: bool) -> tuple[s
         )
     if part(work.where(_is_in_users_dataset)) < 0.3:
         return "Fetching and collating samples one at a time", f"torchpace run {job.name}"
-    return (
-        "Preparing samples on the CPU",
-        "Do what is the same on every epoch once, in __init__. Spread the rest over the free "
-        'cores: torchpace.DataLoader(dataset, ..., workers="auto")',
-    )
+    advice = "Do what is the same on every epoch once, in __init__."
+    if not loader.is_ours:
+        advice += '\nSpread the rest over free cores: torchpace.DataLoader(..., workers="auto")'
+    return "Preparing samples on the CPU", advice
 
 
 def _is_in_users_dataset(cost: Cost) -> bool:
