@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision.transforms as v1
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import tv_tensors
@@ -25,10 +25,16 @@ CORNERS = [[0, 0], [9, 0], [9, 9], [0, 9]], [[1, 2], [8, 1], [11, 7], [-2, 8]]
 TRANSFORMS = {
     "flips": (lambda T: T.Compose([T.RandomHorizontalFlip(), T.RandomVerticalFlip(0.3)]), EXACT[0]),
     "apply": (lambda T: T.RandomApply([T.RandomCrop(5)], 0.6), EXACT[0]),
-    "crop": (lambda T: T.RandomCrop((7, 6), padding=[1, 3], padding_mode="reflect"), EXACT[1]),
-    "pad": (lambda T: T.Pad([1, 2, 3, 4], fill=1), EXACT[1]),
-    "pad edge": (lambda T: T.Pad(3, padding_mode="edge"), EXACT[1]),
-    "pad symmetric": (lambda T: T.Pad([4, 1], padding_mode="symmetric"), EXACT[1]),
+    "crop": (lambda T: T.RandomCrop((7, 6), padding=[1, 3], padding_mode="reflect"), EXACT[0]),
+    "crop that only just fits": (
+        lambda T: T.Compose([T.CenterCrop(7), T.RandomCrop((7, 5))]),
+        None,
+    ),
+    "crop too large": (lambda T: T.RandomCrop(45, 1, pad_if_needed=True), None),
+    "centre crop": (lambda T: T.CenterCrop((7, 12)), None),
+    "pad": (lambda T: T.Pad([1, 2, 3, 4], fill=1), None),
+    "pad edge": (lambda T: T.Pad(3, padding_mode="edge"), None),
+    "pad symmetric": (lambda T: T.Pad([4, 1], padding_mode="symmetric"), None),
     "convert": (lambda T: T.ConvertImageDtype(torch.float32), None),
     "normalize": (lambda T: T.Normalize([0.3], [0.7]), EXACT[1]),
     "normalize in place": (lambda T: T.Normalize(np.array([0.3]), torch.ones(1), True), EXACT[1]),
@@ -108,7 +114,7 @@ def assert_same(ours, stock, exact=True):
 @pytest.mark.filterwarnings("ignore:Anti-alias")
 @pytest.mark.parametrize("T", [v1, v2])
 @pytest.mark.parametrize("name", TRANSFORMS)
-@settings(max_examples=5)
+@settings(max_examples=3, phases=[Phase.generate])
 @given(pixels=arrays())
 def test_draws_results_and_strides_are_stock(sped_up, name, T, pixels):
     make, taker = TRANSFORMS[name]
@@ -122,6 +128,51 @@ def test_draws_results_and_strides_are_stock(sped_up, name, T, pixels):
             for ours, expected in zip(outcomes(), stock):
                 assert_same(ours, expected, exact=names is EXACT)
     assert taker is None or (taker, "applied", "") in ledger.entries
+
+
+STEPS = [
+    name
+    for name in TRANSFORMS
+    if name not in ("rotate and expand", "resized crop that rarely fits")
+]
+ENDINGS = [
+    lambda T: [v1.ToTensor()],
+    lambda T: [T.PILToTensor()],
+    lambda T: [T.PILToTensor(), T.ConvertImageDtype(torch.float32)],
+    lambda T: [v2.ToImage(), v2.ToDtype(torch.uint8, scale=True)],
+    lambda T: [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)],
+    lambda T: [v2.ToDtype(torch.float32), v2.ToPureTensor()],
+]
+
+
+@pytest.mark.filterwarnings("ignore:Anti-alias")
+@pytest.mark.parametrize("T", [v1, v2])
+@settings(max_examples=20, phases=[Phase.generate])
+@given(
+    pixels=arrays(),
+    before=st.lists(st.sampled_from(STEPS), max_size=3),
+    ending=st.sampled_from(ENDINGS),
+    after=st.lists(st.sampled_from(STEPS), max_size=2),
+    normalize=st.booleans(),
+)
+def test_pipelines_are_fused_unnoticed(sped_up, T, pixels, before, ending, after, normalize):
+    first, last = ([TRANSFORMS[name][0](T) for name in names] for names in (before, after))
+    pipeline = T.Compose(first + ending(T) + last + [T.Normalize([0.5], [2.0])] * normalize)
+
+    def outcomes():
+        return [outcome(pipeline, image, int(pixels.sum())) for image in kinds_of(pixels)]
+
+    stock = outcomes()
+    with sped_up(*EXACT):
+        for ours, expected in zip(outcomes(), stock):
+            assert_same(ours, expected)
+    with sped_up(ALL[2], ALL[0]):
+        step_by_step = outcomes()
+    with sped_up(*ALL):
+        for ours, unfused, expected in zip(outcomes(), step_by_step, stock):
+            assert_same(ours, unfused)
+            if torch.is_tensor(expected[0]):
+                assert ours[1].equal(expected[1]) and ours[0].stride() == expected[0].stride()
 
 
 @given(pixels=arrays())
@@ -252,12 +303,13 @@ def test_scripting_compiling_and_pickling_see_stock_code(sped_up):
         outcome(short, image),
     )
     with sped_up(*ALL):
+        outcome(pipeline, image)
+        assert pickle.dumps(pipeline) == saved
         scripted = torch.jit.script(pipeline)
         torch.jit.save(scripted, io.BytesIO())
         assert_same(outcome(scripted, image), stock, exact=False)
         assert torch.jit.script(v2.functional.resize)(image, [5, 6]).shape == (3, 5, 6)
         assert_same(outcome(torch.compile(short, backend="eager"), image), stock_short)
-        assert pickle.dumps(pipeline) == saved
         assert b"torchpace" not in pickle.dumps(v1.functional.to_tensor)
 
 

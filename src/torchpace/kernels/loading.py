@@ -44,8 +44,12 @@ class LazyKernels:
                 raise KernelsUnavailable("NUMBA_DISABLE_JIT is set")
             if sys.modules["torchpace.kernels.jit"].uncached:
                 raise KernelsUnavailable("no folder to keep kernels in; set NUMBA_CACHE_DIR")
+            self.prepare(module)
             self.module = module
         return self.module
+
+    def prepare(self, module: Any) -> None:
+        """For a subclass to call its kernels once, so that they load now and not at first use."""
 
 
 def import_kernels(module: str) -> Any:

@@ -1,9 +1,10 @@
-"""`ToTensor`, `Normalize`, conversion to float and padding, each in one compiled pass.
+"""`ToTensor` and `Normalize` in a compiled pass, with the crops and flips before them.
 
 ## What it does
 
 Runs a compiled kernel behind torchvision's own classes and functions, v1 and v2, with the same
-arithmetic and the same output strides.
+arithmetic and the same output strides. Within a `Compose`, padding, crops, flips and conversions
+join that pass; on their own, torchvision is as fast.
 
 ## When it applies
 

@@ -4,13 +4,15 @@
 
 On a small image, drawing a transform's parameters and finding the image among its inputs take
 longer than the pixels do. This makes the same draws from the same generator without creating
-tensors for them, and lets a v2 transform that is handed one image skip flattening its inputs.
+tensors for them. It also lets the steps of a `Compose` share one call of the kernel behind
+`image-conversion` and `image-kernels`, with no images in between.
 
 ## When it applies
 
-From the first call, with torchvision 0.21 to 0.29: the flips, `RandomApply`, `RandomCrop`,
-`RandomResizedCrop`, `RandomPerspective` and `ColorJitter`, and every v2 transform. Hooks, and
-methods that a subclass overrides, run as before.
+From the first call, with torchvision 0.21 to 0.29, to v1 and v2 transforms that are given one
+image: `Compose`, `RandomApply`, flips, crops, `Pad`, `Resize`, `RandomResizedCrop`, rotation,
+affine, perspective, blur, `ColorJitter`, conversions and `Normalize`. Any other step, a subclass or
+a transform with hooks runs as written, in its place.
 
 ## Falls back
 

@@ -8,6 +8,7 @@ import functools
 import math
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -22,7 +23,7 @@ class Draws:
     def __init__(self) -> None:
         with torch.inference_mode(False):
             self._float, self._integer = torch.zeros(1), torch.zeros(1, dtype=torch.int64)
-            self._corners = torch.zeros(8, dtype=torch.int64)
+            self._corners, self._order = (torch.zeros(n, dtype=torch.int64) for n in (8, 4))
         self._float_value = ctypes.c_float.from_address(self._float.data_ptr())
         self._integer_value = ctypes.c_int64.from_address(self._integer.data_ptr())
 
@@ -39,13 +40,16 @@ class Draws:
         self._integer.random_(0, count)
         return self._integer_value.value
 
-    def corners(self, width: int, height: int, distortion: float) -> list[list[int]]:
-        """Where RandomPerspective moves the corners to, clockwise from the top left."""
+    def order(self) -> list[int]:
+        return torch.randperm(4, out=self._order).tolist()
+
+    def corners(self, width: int, height: int, distortion: float) -> tuple[Any, Any]:
+        """The corners clockwise from the top left, and where RandomPerspective moves them to."""
         across, down = int(distortion * (width // 2)) + 1, int(distortion * (height // 2)) + 1
         # A remainder by the product keeps the remainder by each, so one call draws all eight.
         a, b, c, d, e, f, g, h = self._corners.random_(0, across * down).tolist()
         right, bottom = width - across, height - down
-        return [
+        return [[0, 0], [width - 1, 0], [width - 1, height - 1], [0, height - 1]], [
             [a % across, b % down],
             [right + c % across, d % down],
             [right + e % across, bottom + f % down],
@@ -78,13 +82,11 @@ _of_thread = threading.local()
 def draws() -> Draws:
     """This thread's own; raises `Unsupported` where stock draws would be made some other way."""
     require_eager()
-    if torch.get_default_dtype() is not torch.float32:
-        raise Unsupported("the default dtype is not float32")
+    if torch.get_default_dtype() is not torch.float32 or torch._C._get_default_device() != "cpu":
+        raise Unsupported("the default tensor is not a float32 on the CPU")
     try:
         return _of_thread.draws
     except AttributeError:
-        if not torch.empty(0).is_cpu:
-            raise Unsupported("the default tensor type is not of the CPU") from None
         _of_thread.draws = Draws()
         return _of_thread.draws
 

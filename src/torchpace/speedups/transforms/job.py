@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from torchpace.kernels.images import table as t
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Unsupported
-from torchpace.speedups.transforms.workers import KERNELS, saving_in_this_process
+from torchpace.speedups.transforms.workers import KERNELS, has_earned_kernels
 
 _ROWS = [
     struct.Struct(f"{t.ARGUMENTS + count}d{8 * (t.ROW - t.ARGUMENTS - count)}x").pack
@@ -19,6 +20,7 @@ _ROWS = [
 ]
 _FIRST_CONSTANTS = struct.pack(f"{len(t.FIRST_CONSTANTS)}d", *t.FIRST_CONSTANTS)
 _DEPTHS = {torch.float32: t.FLOAT, torch.uint8: t.BYTE}
+_CPU = torch.device("cpu")
 _BANDS = {"L": 1, "RGB": 3}
 _THREADED_VALUES = 1 << 16  # above about this many, torch shares an operator among its threads
 _MOST_VALUES = 1 << 26
@@ -33,11 +35,18 @@ class Gain(NamedTuple):
 
 
 class Job:
-    """Raises `Unsupported` for any image that the kernel has not been proven on."""
+    """Raises `Unsupported` for any image that the kernel has not been proven on.
 
-    __slots__ = ("image", "depth", "shape", "interleaved", "is_v2", "constants", "rows", "execute")
+    Its attributes describe the result that torchvision would have by now, which each operation
+    keeps up to date. An operation checks its arguments before it changes any.
+    """
 
-    def __init__(self, image: Any, gain: Gain, is_v2: bool = False) -> None:
+    is_v2 = False  # of the operation being added
+    gapped = False  # a view of a wider image
+    uncropped: tuple[int, ...] = ()  # after a crop: the height and width before, top and left
+    keeps_info = True  # PIL's `info`
+
+    def __init__(self, image: Any, gain: Gain) -> None:
         address = 0
         if type(image) is torch.Tensor:
             depth, shape = _DEPTHS.get(image.dtype), image.shape
@@ -72,16 +81,22 @@ class Job:
             raise Unsupported
         if values > _THREADED_VALUES and depth != t.PIL and torch.get_num_threads() > gain.ratio:
             raise Unsupported
-        kernels = KERNELS.module or KERNELS.after(
-            saving_in_this_process(gain.call_us + gain.value_us * values)
-        )
-        if kernels is None:
+        if KERNELS.module is None and not has_earned_kernels(gain.call_us + gain.value_us * values):
             raise Unsupported
         if torch.get_default_dtype() is not torch.float32:
             raise Unsupported("the default dtype is not float32")
-        self.image, self.depth, self.shape, self.is_v2 = image, depth, shape, is_v2
-        self.execute, self.constants = kernels.execute, _FIRST_CONSTANTS
-        self.rows = _ROWS[7](t.SOURCE, depth, 0, 0, address, *shape, *strides)
+        if pitch != width * step:
+            self.gapped = True
+        self.image, self.source_depth, self.depth = image, depth, depth
+        self.channels, self.height, self.width = shape
+        self.constants = _FIRST_CONSTANTS
+        self.rows = _ROWS[7](
+            t.SOURCE, depth, 0, 0, address, channels, height, width, plane, pitch, step
+        )
+
+    @property
+    def is_pil(self) -> bool:
+        return self.depth == t.PIL
 
     def constant(self, values: Any) -> int:
         """The place of None, a number, or a number for each channel."""
@@ -89,7 +104,7 @@ class Job:
             return t.NO_VALUES
         if isinstance(values, (int, float)):
             values = (values,)
-        elif type(values) not in (list, tuple) or len(values) not in (1, self.shape[0]):
+        elif type(values) not in (list, tuple) or len(values) not in (1, self.channels):
             raise Unsupported
         place = len(self.constants) >> 3
         try:
@@ -100,26 +115,48 @@ class Job:
 
     def add(self, operation: int, *arguments: float) -> None:
         self.rows += _ROWS[len(arguments)](operation, self.depth, self.is_v2, 0, *arguments)
+        self.gapped, self.uncropped = False, ()
 
-    def result(
-        self, height: int = 0, width: int = 0, interleaved: bool = False, keeps_info: bool = False
-    ) -> Any:
-        """Run the operations, into a new image of the kind that `depth` now says."""
-        channels, height, width = self.shape[0], height or self.shape[1], width or self.shape[2]
-        image, depth = self.image, self.depth
+    def result(self) -> Any:
+        if self.uncropped:  # a cropped tensor is a view, with the strides of the whole
+            tall, wide, (self.height, self.width, top, left) = (
+                self.height,
+                self.width,
+                self.uncropped,
+            )
+            self.rows, self.uncropped = self.rows[: -8 * t.ROW], ()
+            return self.result()[:, top : top + tall, left : left + wide]
+        channels, height, width, depth = self.channels, self.height, self.width, self.depth
+        image, interleaved = self.image, self.interleaved
         if depth == t.PIL:
             memory = bytearray(channels * height * width)
             address, interleaved = ctypes.addressof(ctypes.c_char.from_buffer(memory)), True
         else:
             strides = (1, width * channels, channels) if interleaved else (height * width, width, 1)
             dtype = torch.float32 if depth == t.FLOAT else torch.uint8
-            output = torch.empty_strided((channels, height, width), strides, dtype=dtype)
+            output = torch.empty_strided(
+                (channels, height, width), strides, dtype=dtype, device=_CPU
+            )
             address = output.data_ptr()
         target = _ROWS[5](t.TARGET, depth, 0, 0, 0, 0, 0, 0, interleaved and channels > 1)
-        pixels = image.tobytes() if isinstance(image, Image.Image) else b""
-        self.execute(self.constants + self.rows + target, len(self.constants) >> 3, pixels, address)
+        pixels = image.tobytes() if self.source_depth == t.PIL else b""
+        table, first_row = self.constants + self.rows + target, len(self.constants) >> 3
+        KERNELS.module.execute(table, first_row, pixels, address)
         if depth != t.PIL:
             return output
         picture = Image.frombytes(image.mode, (width, height), memory)  # type: ignore[arg-type]
-        picture.info = image.info.copy() if keeps_info else {}
+        if self.keeps_info:
+            picture.info = image.info.copy()
         return picture
+
+
+def standalone(operation: Callable[..., None], gain: Gain, is_v2: bool = False) -> Any:
+    """An operation on a job as a function of an image."""
+
+    def fast(image: Any, *arguments: Any, **named: Any) -> Any:
+        job = Job(image, gain)
+        job.is_v2 = is_v2
+        operation(job, *arguments, **named)
+        return job.result()
+
+    return fast

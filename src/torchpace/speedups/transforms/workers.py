@@ -14,26 +14,32 @@ from torch.utils.data import ConcatDataset, Subset, get_worker_info
 from torchpace.kernels.loading import LOAD_AFTER_US, LazyKernels
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
-KERNELS = LazyKernels("torchpace.kernels.images.execute")
+
+class _ImageKernels(LazyKernels):
+    def prepare(self, module: Any) -> None:
+        module.execute(b"", 0, b"", 0)
+
+
+KERNELS = _ImageKernels("torchpace.kernels.images.execute")
 _LEAST_SAVED_PER_ITEM_US = 40
 _CAUTION = 8  # a worker that is not sure to gain waits this much longer
 
 
-def saving_in_this_process(saved_us: float) -> float:
+def has_earned_kernels(saved_us: float) -> bool:
+    """Count a call that the kernels would have sped up, and load them if it is time."""
     worker = get_worker_info()
-    if worker is None:
-        return saved_us
-    items = len(worker.dataset) / worker.num_workers if _has_length(worker.dataset) else 0
-    return LOAD_AFTER_US if items * saved_us >= 2 * LOAD_AFTER_US else saved_us / _CAUTION
+    if worker is not None:
+        items = len(worker.dataset) / worker.num_workers if _has_length(worker.dataset) else 0
+        saved_us = LOAD_AFTER_US if items * saved_us >= 2 * LOAD_AFTER_US else saved_us / _CAUTION
+    return KERNELS.after(saved_us) is not None
 
 
 def load_before_forking(speedup: Speedup) -> None:
     def load(iterator: Any, loader: Any) -> None:
         context = loader.multiprocessing_context or multiprocessing
-        if KERNELS.module is None and _holds_transform(loader.dataset):
-            forks = context.get_start_method() == "fork"
-            if forks and KERNELS.after(len(loader.dataset) * _LEAST_SAVED_PER_ITEM_US):
-                KERNELS.module.execute(b"", 0, b"", 0)
+        wanted = KERNELS.module is None and _holds_transform(loader.dataset)
+        if wanted and context.get_start_method() == "fork":
+            has_earned_kernels(len(loader.dataset) * _LEAST_SAVED_PER_ITEM_US)
         raise Unsupported
 
     speedup.replace(torch.utils.data.dataloader._MultiProcessingDataLoaderIter, "__init__", load)
