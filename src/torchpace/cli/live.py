@@ -40,16 +40,17 @@ class Live:
         self._show(
             f"torchpace: {now_s:.0f} s, {doing}. Ctrl-C ends the script and gives the report."
         )
-        if self._seconds is not None and now_s >= self._seconds and not self.has_stopped:
-            # A job still starting up has shown nothing yet, and gets as long as any to reach a step.
-            if (
-                self._steps >= _FEWEST_STEPS
-                or self._is_stalled
-                or now_s >= self._seconds + BOUNDARY_WAIT_S
-            ):
-                self._show("torchpace: stopping at the next step boundary.")
-                wait_s = BOUNDARY_WAIT_S if self._steps and not self._is_stalled else 1
-                self.has_stopped = stop_job(self._log.folder, child.pid, wait_s)
+        if self._is_time_to_stop(now_s):
+            self._show("torchpace: stopping at the next step boundary.")
+            wait_s = BOUNDARY_WAIT_S if self._steps and not self._is_stalled else 1
+            self.has_stopped = stop_job(self._log.folder, child.pid, wait_s)
+
+    def _is_time_to_stop(self, now_s: float) -> bool:
+        """A job that is still starting up has shown nothing yet, so it gets a while longer."""
+        if self._seconds is None or self.has_stopped:
+            return False
+        has_shown = self._steps >= _FEWEST_STEPS or self._is_stalled
+        return now_s >= self._seconds + (0 if has_shown else BOUNDARY_WAIT_S)
 
     def _read(self, now_s: float) -> None:
         logs = self.recording.catch_up().processes

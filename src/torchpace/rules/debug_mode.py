@@ -37,10 +37,9 @@ def check(job: Job) -> Iterator[Finding]:
         interpreter_s = job.loop.phase("data", "other").seconds
     if part_on(tallies.ANOMALY_STEPS):
         stacks = job.loop.within(("traceback", "torch.fx.traceback", "torch.utils._traceback"))
-        # Each gradient is scanned for NaN, which at most doubles the backward pass.
-        checks_s = min(
-            job.loop.phase("backward").seconds / 2, 2 * stacks.seconds + job.loop.seconds / 10
-        )
+        # Keeping those stacks, and scanning each gradient for NaN, leave no frame to sample.
+        unseen_s = job.loop.phase("forward", "backward").seconds - stacks.seconds
+        checks_s = min(unseen_s, 2 * stacks.seconds + job.loop.seconds / 10)
         yield found(
             "Anomaly detection",
             notes.ANOMALY_ON,

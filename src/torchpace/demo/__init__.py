@@ -1,0 +1,1 @@
+"""The script that `torchpace demo` copies out and runs."""

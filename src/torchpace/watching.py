@@ -1,0 +1,82 @@
+"""`torchpace.watch()`: what `why` does, around a block of code."""
+
+import contextlib
+import html
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchpace.analysis.job import Job, Steps
+from torchpace.boot.guard import guarded
+from torchpace.boot.settings import VARIABLE, Settings
+from torchpace.probe.attach import attach, detach
+from torchpace.recording.reader import Recording
+from torchpace.report.verdict import verdict
+from torchpace.rules.engine.diagnosis import diagnose
+from torchpace.rules.engine.finding import Finding
+from torchpace.runner.launch_log import LaunchLog
+
+
+class Report:
+    """Filled in when the block ends. Prints as the verdict, and renders in Jupyter."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.steps: Steps | None = None
+        self._job: Job | None = None
+
+    def __repr__(self) -> str:
+        return verdict(self._job, self.findings) if self._job else "torchpace: nothing measured yet"
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+
+    def _fill(self, folder: Path) -> None:
+        self._job = Job(Recording([folder]).catch_up())
+        self.findings, self.steps = diagnose(self._job), self._job.steps
+        print(self, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def watch(out: str | os.PathLike[str] | None = None) -> Iterator[Report]:
+    """Find out where the time of the block goes, also in the processes that it starts.
+
+    The verdict goes to stderr when the block ends, even by an exception. With `out`, the
+    recording is kept under that folder, for `torchpace view` and `diff`.
+    """
+    report = Report()
+    with contextlib.ExitStack() as stack:
+        scratch = tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True)
+        stack.enter_context(scratch)
+        log = LaunchLog(Path(out or scratch.name), Path(sys.argv[0]).name or "python", [])
+        settings = Settings(str(log.folder), watch=True)
+        stack.callback(guarded(report._fill, _complain), log.folder)
+        stack.enter_context(_reaching_children(settings))
+        recorder = attach(settings)
+        stack.callback(guarded(detach, _complain), recorder)
+        recorder.timeline.thread = threading.get_ident()
+        recorder.chores.append(recorder.guarded(lambda: recorder.forked or log.read_gpus(), "NVML"))
+        yield report
+
+
+@contextlib.contextmanager
+def _reaching_children(settings: Settings) -> Iterator[None]:
+    if VARIABLE in os.environ:  # under a launcher, children keep its settings
+        yield
+        return
+    exported, path_before = settings.exported_to(os.environ), os.environ.get("PYTHONPATH")
+    os.environ.update({name: exported[name] for name in ("PYTHONPATH", VARIABLE)})
+    try:
+        yield
+    finally:
+        os.environ.pop(VARIABLE, None)
+        if os.environ.get("PYTHONPATH") == exported["PYTHONPATH"]:
+            del os.environ["PYTHONPATH"]
+            os.environ.update({"PYTHONPATH": path_before} if path_before is not None else {})
+
+
+def _complain(fault: str) -> None:
+    print(f"torchpace: the report failed: {fault}", file=sys.stderr)

@@ -1,0 +1,446 @@
+"""Every rule on a hand-built recording: `builder(True)` is its case, `builder(False)` a near miss."""
+
+import pytest
+
+from tests.rules.building import (
+    BACKWARD,
+    CALL,
+    FORWARD,
+    GET_ITEM,
+    NEXT,
+    OPTIMIZER,
+    Part,
+    add_stack,
+    job,
+    library,
+    line,
+    loader,
+    model,
+    note,
+    process,
+    tally,
+)
+from torchpace.recording import notes, schema, tallies
+from torchpace.recording.schema import EPOCH_START, EVALUATION, Gpu
+from torchpace.rules.engine.diagnosis import diagnose, rule_modules
+
+CASES = []
+
+
+def case(rule, at_line, says=""):
+    def register(builder):
+        CASES.append(pytest.param(rule, at_line, says, builder, id=builder.__name__))
+        return builder
+
+    return register
+
+
+def worker(pid, *contents, fetch_s=9.0, cpu_s=9.0, **options):
+    fetching = (tally(tallies.FETCH, 100, fetch_s), tally(tallies.FETCH_CPU, 100, cpu_s))
+    is_worker = note(notes.LOADER_WORKER, 1)
+    parts = (Part(GET_ITEM, 1.0), is_worker, *fetching, *contents)
+    return process(*parts, pid=pid, source=None, fills=False, **options)
+
+
+def rank(number, *contents, **options):
+    return process(note(notes.RANK, number, "2"), *contents, pid=number + 1, **options)
+
+
+def on_gpu(busy, *contents, major=8):
+    events = (tally(tallies.GPU_IN_STEP, 5, busy), tally(tallies.GPU_BETWEEN_STEPS, 5, 1 - busy))
+    return job(process(Gpu(0, "", "A100", major, 40 * 10**9, False), *events, *contents))
+
+
+def loading(share, *callees, cpu=1.0, passes=1):
+    fetching = (
+        tally(tallies.FETCH, 100, 10 * share),
+        tally(tallies.FETCH_CPU, 100, 10 * share * cpu),
+    )
+    part = Part((*NEXT, *GET_ITEM, *callees), share)
+    return job(process(part, loader(), *fetching, tally(tallies.PASSES, passes, subject=1)))
+
+
+@case("slow-samples", 30, "Augmenting")
+def augmenting(hit):
+    return loading(
+        0.8 if hit else 0.04, library("torchvision.transforms.transforms", "Blur.forward")
+    )
+
+
+@case("slow-samples", 30, "storage")
+def storage(hit):
+    return loading(0.8 if hit else 0.04, cpu=0.1)
+
+
+@case("slow-samples", 30, "Decoding")
+def decoding(hit):
+    return loading(0.8 if hit else 0.04, library("PIL.ImageFile", "load"), passes=3)
+
+
+@case("slow-samples", 30)
+def slow_in_workers(hit):
+    waiting = Part(NEXT, 0.7 if hit else 0.01)
+    return job(process(waiting, loader(workers=2), cores=2, user_s=3), worker(2), worker(3))
+
+
+@case("dataset-transfer", 3, "9,000 separate tensors")
+def pickling(hit):
+    part = Part(
+        (*NEXT, library("multiprocessing.reduction", "dump")), 0.5 if hit else 0.01, EPOCH_START
+    )
+    return job(process(part, loader(workers=2, start_method="spawn", tensors=9000)))
+
+
+@case("dataset-transfer", 3, "failed")
+def workers_die(hit):
+    spawning = loader(workers=2, start_method="spawn", tensors=240_000 if hit else 2)
+    return job(process(spawning, note(notes.WORKERS_FAILED, 1, "OSError"), source=None))
+
+
+@case("worker-restart", 3)
+def restarts(hit):
+    starts = Part(NEXT, 0.6 if hit else 0.02, EPOCH_START)
+    return job(process(starts, loader(workers=2), tally(tallies.PASSES, 30, 6, subject=1)))
+
+
+@case("worker-count", 3, "Too few")
+def few_workers(hit):
+    return job(process(Part(NEXT, 0.7), loader(workers=1), cores=8 if hit else 1), worker(2))
+
+
+@case("worker-count", 3, "Too many")
+def many_workers(hit):
+    trainer = process(loader(workers=8), cores=2, run_queue_s=4 if hit else 0.1)
+    return job(trainer, *(worker(pid, fetch_s=4, cpu_s=1) for pid in range(2, 10)))
+
+
+@case("worker-count", 3, "one core")
+def pinned_workers(hit):
+    workers = [worker(pid, cpu_s=2, cpus=1 if hit else 4) for pid in range(2, 6)]
+    return job(process(Part(NEXT, 0.7), loader(workers=4)), *workers)
+
+
+@case("worker-memory", 3)
+def copy_on_write(hit):
+    trainer = process(loader(workers=2, objects=10**6))
+    return job(trainer, worker(2, private_bytes=9e8 if hit else 2e7))
+
+
+@case("wasted-padding", 3)
+def padding(hit):
+    return job(process(loader(), tally(tallies.PADDING, 4, 3.0 if hit else 0.6, subject=1)))
+
+
+@case("slow-start", 2)
+def slow_start(hit):
+    return job(process(start_up_s=20 if hit else 2))
+
+
+@case("thread-churn", 1, "OpenMP")
+def openmp_churn(hit):
+    counters = {"thread_births": 1200 if hit else 8, "ended_threads_cpu_s": 3, "torch_threads": 4}
+    return job(process(note(notes.SET_THREADS, 4, at=1), **counters))
+
+
+@case("thread-churn", 7, "The script starts")
+def python_churn(hit):
+    starts = tally(tallies.PYTHON_THREADS, 800 if hit else 8, 2.0)
+    return job(process(starts, note(notes.STARTED_THREAD, at=7)))
+
+
+@case("oversubscription", 1, "8 threads compete on 2 cores")
+def too_many_threads(hit):
+    chosen = note(notes.SET_THREADS, 8, at=1)
+    return job(process(chosen, cores=2, torch_threads=8, run_queue_s=6 if hit else 0.2))
+
+
+@case("oversubscription", 10, "Each of 2 processes")
+def full_teams(hit):
+    options = {"cores": 2, "torch_threads": 2 if hit else 1, "run_queue_s": 5 * hit}
+    return job(process(**options), process(pid=2, **options))
+
+
+@case("oversubscription", 10, "4 processes take turns")
+def more_ranks_than_cores(hit):
+    return job(*(rank(n, cores=2 if hit else 4, run_queue_s=5 * hit, user_s=5) for n in range(4)))
+
+
+@case("oversubscription", 10, "8 threads")
+def without_a_run_queue(hit):
+    log = process(cores=2, torch_threads=8, user_s=19 if hit else 8)
+    for usage in log.all(schema.Usage):
+        object.__setattr__(usage, "run_queue_s", None)
+    return job(log)
+
+
+@case("oversubscription", None, "Other programs")
+def neighbour(hit):
+    return job(process(user_s=5, run_queue_s=5 if hit else 0.5))
+
+
+@case("kernel-time", 11, "Faulting")
+def page_faults(hit):
+    return job(process(user_s=6, kernel_s=4 if hit else 0.5, minor_faults=3e6))
+
+
+@case("kernel-time", 11, "from disk")
+def swapping(hit):
+    return job(process(user_s=3, major_faults=50_000 if hit else 50))
+
+
+@case("denormals", 11)
+def denormals(hit):
+    return job(
+        process(tally(tallies.DENORMALS, 10, 2.0), note(notes.DENORMAL_PENALTY, 30 if hit else 1.1))
+    )
+
+
+@case("debug-mode", 1, "Anomaly")
+def anomaly(hit):
+    stacks = Part((*FORWARD, library("traceback", "format_stack")), 0.3 if hit else 0.005)
+    return job(
+        process(
+            stacks, note(notes.ANOMALY_ON, at=1), tally(tallies.ANOMALY_STEPS, 100 if hit else 2)
+        )
+    )
+
+
+@case("debug-mode", 1, "tracemalloc")
+def tracemalloc(hit):
+    on = (note(notes.TRACEMALLOC_ON, 4, at=1), tally(tallies.TRACEMALLOC_STEPS, 100))
+    return job(process(Part(FORWARD, 0.4, interpreter=0.9 if hit else 0.02), *on))
+
+
+@case("debug-mode", 1, "profiler")
+def profiler(hit):
+    on = (note(notes.PROFILER_ON, at=1), tally(tallies.PROFILED_STEPS, 100 if hit else 6))
+    return job(process(Part(FORWARD, 0.4, interpreter=0.9), *on))
+
+
+@case("eval-with-grad", 20)
+def graph_in_evaluation(hit):
+    graphs = tally(tallies.CALLS_WITH_GRAPH, 50, 3.0, 1, EVALUATION if hit else schema.TRAINING)
+    return job(process(Part((line(20), *FORWARD[1:]), 0.3, EVALUATION), graphs))
+
+
+@case("tiny-ops", 10, "EvolutionStrategy")
+def population(hit):
+    calls = (tally(tallies.CALLS, 800, 8, 1), tally(tallies.SAME_INPUT, 798 if hit else 400, 8, 1))
+    return job(process(Part(FORWARD, 1), model(), *calls, source=schema.MODEL_CALL, fills=False))
+
+
+@case("tiny-ops", 10, "one sample at a time")
+def single_samples(hit):
+    return job(process(model(), tally(tallies.ROWS, 3200, 3200 * (1 if hit else 64), 1)))
+
+
+@case("tiny-ops", 21)
+def many_nodes(hit):
+    nodes = (
+        tally(tallies.GRAPH_NODES, 100, 500_000),
+        note(notes.PARAMETER_TENSORS, 6 if hit else 900),
+    )
+    return job(process(Part((line(21, loop=20),), 0.4), *nodes))
+
+
+@case("stepwise-rnn", 40)
+def stepwise(hit):
+    running = Part(
+        (*FORWARD[:2], line(40), CALL, library("torch.nn.modules.rnn", "GRU.forward")), 0.35
+    )
+    calls = (
+        tally(tallies.ROWS, 100, 51_200, 2),
+        tally(tallies.GRAPH_NODES, 1, 100 if hit else 5, 2),
+    )
+    return job(process(running, model(number=2, name="GRU", layer="rnn"), *calls))
+
+
+@case("repeated-forward", 10)
+def repeats(hit):
+    return job(
+        process(
+            model(),
+            tally(tallies.CALLS, 100, 3, 1),
+            tally(tallies.REPEATED, 9, 3 if hit else 0.2, 1),
+        )
+    )
+
+
+@case("small-batch", 3)
+def small_batch(hit):
+    batches = (
+        tally(tallies.BATCHES, 100, 100 if hit else 6400, 1),
+        tally(tallies.FED_TRAINING, 100, 0, 1),
+    )
+    return job(process(Part(OPTIMIZER, 0.3), loader(), *batches))
+
+
+@case("dense-embedding", 4)
+def dense_table(hit):
+    table = model(number=2, layer="embedding", rows=10**5, parameters=10**7, site=line(4))
+    return job(
+        process(Part(OPTIMIZER, 0.6), table, tally(tallies.ROWS, 100, 10**4 if hit else 10**7, 2))
+    )
+
+
+@case("per-step-chore", 13, "gc.collect")
+def collecting(hit):
+    return job(process(Part((line(13, "gc.collect()"),), 0.5 if hit else 0.02)))
+
+
+@case("per-step-chore", 13, "Saving")
+def saving(hit):
+    return job(
+        process(Part((line(13), library("torch.serialization", "save")), 0.5 if hit else 0.02))
+    )
+
+
+@case("recompiles", 10)
+def recompiles(hit):
+    compiling = Part((*FORWARD[:2], library("torch._dynamo.convert_frame", "_compile")), 0.6)
+    return job(process(compiling, tally(tallies.COMPILED_FRAMES, 1, 8 if hit else 1)))
+
+
+@case("hot-line", 13)
+def hot_line(hit):
+    return job(process(Part((line(13),), 0.4 if hit else 0.08, interpreter=1), model()))
+
+
+@case("hot-line", 41)
+def hot_line_in_the_model(hit):
+    inside = (*FORWARD[:2], line(41, "time.sleep(0.01)" if hit else "y = q @ k", "forward", 0))
+    return job(process(Part(inside, 0.3), model()))
+
+
+@case("slowdown", 13, "concatenation")
+def concatenating(hit):
+    return job(process(Part((line(13, "h = torch.cat([h, x])"),), 0.05, growth=0.3 * hit)))
+
+
+@case("slowdown", 11, "graph")
+def kept_graph(hit):
+    return job(process(Part(BACKWARD, 0.05, growth=0.3 * hit), tally(tallies.KEPT_GRAPH, 100)))
+
+
+@case("memory-growth", 13)
+def leak(hit):
+    return job(process(Part((line(13, "total += loss"),), 0.01), memory_bytes=2e9 if hit else 5e7))
+
+
+@case("stall", 50, "waits at train.py:50")
+def dry_queue(hit):
+    log = process()
+    node = add_stack(log, (line(50, "item = queue.get()" if hit else "time.sleep(60)"),))
+    log.add(note(notes.BLOCKED, node, time_s=11))
+    return job(log)
+
+
+def all_reduce_waits(seconds, count=101):
+    listed = " ".join(["0"] + [str(round(seconds * 1e4))] * 100)
+    return tally(tallies.ALL_REDUCE_WAIT, count, seconds), note(notes.ALL_REDUCE_WAITS, text=listed)
+
+
+@case("straggler", 13, "rank 1")
+def straggler(hit):
+    slow = rank(1, Part((line(13),), 0.5), *all_reduce_waits(0.2))
+    return job(rank(0, *all_reduce_waits(5 if hit else 0.3)), slow)
+
+
+@case("communication", 11, "transfer 40%")
+def transfer(hit):
+    return job(*(rank(n, *all_reduce_waits(4 if hit else 0.4)) for n in range(2)))
+
+
+@case("communication", 11, "no_sync")
+def accumulating(hit):
+    return job(*(rank(n, *all_reduce_waits(4 if hit else 0.4, count=808)) for n in range(2)))
+
+
+@case("communication", 6, "find_unused_parameters")
+def finding_unused(hit):
+    unused = note(notes.FINDS_UNUSED, at=6)
+    return job(*(rank(n, unused, *all_reduce_waits(4 if hit else 0.4)) for n in range(2)))
+
+
+@case("lost-updates", 33)
+def rebinding(hit):
+    parent = process(*[note(notes.SHARED_MODEL, at=2)] * hit, source=None)
+    return job(parent, process(note(notes.REBOUND, 6, at=33), pid=2))
+
+
+@case("duplicate-rng", 31)
+def same_draws(hit):
+    drawing = Part((line(31, "noise = np.random.randn(9)"),), 0.02)
+    states = ("a", "a" if hit else "b")
+    return job(
+        *(process(drawing, note(notes.DREW_FROM, text=s), pid=n + 1) for n, s in enumerate(states))
+    )
+
+
+@case("gpu-idle", 10, "launch")
+def launch_bound(hit):
+    return on_gpu(0.2 if hit else 0.95)
+
+
+@case("host-sync", 13)
+def reading_the_loss(hit):
+    return on_gpu(0.6 if hit else 0.99, Part((line(13, "total += loss.item()"),), 0.4))
+
+
+@case("unpinned-copies", 6)
+def pageable(hit):
+    return on_gpu(0.6, Part((line(6, "x = x.to(device)"),), 0.3), loader(pinned=not hit))
+
+
+@case("no-tensor-cores", 10)
+def float32(hit):
+    return on_gpu(0.95, model(device="cuda"), *[tally(tallies.AUTOCAST_CALLS, 5)] * (not hit))
+
+
+@case("gpu-memory", 10)
+def nearly_full(hit):
+    return on_gpu(0.95, model(), tally(tallies.GPU_MEMORY, 1, 39e9 if hit else 20e9))
+
+
+@case("data-parallel", 10)
+def data_parallel(hit):
+    copying = (*FORWARD[:2], library("torch.nn.parallel.data_parallel", "DataParallel.replicate"))
+    return on_gpu(0.98, model(wrapper="DataParallel"), Part(copying, 0.3 if hit else 0.01))
+
+
+@pytest.mark.parametrize(("rule", "at_line", "says", "builder"), CASES)
+def test_fires_at_its_line_and_not_on_a_near_miss(rule, at_line, says, builder):
+    found = [each for each in diagnose(builder(True)) if each.rule == rule]
+    assert [each.line for each in found] == [at_line]
+    assert says in found[0].summary + found[0].advice + found[0].evidence
+    assert rule not in [each.rule for each in diagnose(builder(False))]
+
+
+def test_every_rule_has_a_case():
+    assert {each.values[0] for each in CASES} == set(rule_modules())
+
+
+def test_a_healthy_job_has_no_finding():
+    assert diagnose(job(process(loader(), model(), Part(OPTIMIZER, 0.05)))) == []
+
+
+def test_a_cause_is_not_reported_again_as_its_symptoms():
+    growing = Part((line(13, "h = torch.cat([h, x])"),), 0.05, growth=0.3)
+    log = process(growing, model(), kernel_s=8, minor_faults=6e6, memory_bytes=2e9)
+    assert [each.rule for each in diagnose(job(log))] == ["slowdown"]
+
+
+def test_wrong_results_come_first_and_then_the_largest_gain():
+    costs = (Part((line(13, "gc.collect()"),), 0.2), Part((line(14),), 0.5), model())
+    log = process(*costs, note(notes.SHARED_MODEL), note(notes.REBOUND, 1))
+    assert [each.rule for each in diagnose(job(log))] == [
+        "lost-updates",
+        "hot-line",
+        "per-step-chore",
+    ]
+
+
+def test_steps_leave_out_evaluation_and_epoch_starts():
+    steps = job(process(Part(FORWARD, 0.3, EVALUATION), Part(NEXT, 0.2, EPOCH_START))).steps
+    assert (steps.count, steps.mean_s) == (100, pytest.approx(0.05))
+    assert steps.phases["backward"] == pytest.approx(2 / 3)
