@@ -98,3 +98,16 @@ def test_spawn_needs_the_main_guard(source, guarded, tmp_path, monkeypatch):
     names = {"__name__": "__main__", "ask": obstacles._main_is_guarded}
     exec(compile(source, str(path), "exec"), names)
     assert names["answer"] == guarded
+
+
+def test_workers_that_nobody_asked_for_see_the_scripts_globals(pickling_context, monkeypatch):
+    monkeypatch.setattr("multiprocessing.get_context", lambda method: pickling_context)
+    monkeypatch.setattr(obstacles, "_main_is_guarded", lambda: True)
+    monkeypatch.setattr(toys, "setting", 7)
+    [(setting, pid)] = torchpace.DataLoader(toys.Calls(toys.read_setting, 1), None, timeout=60)
+    assert setting == 7 and pid != os.getpid()
+
+
+def test_keys_that_cannot_be_pickled_stay_here():
+    loader = torchpace.DataLoader(toys.Calls(lambda key: key()), None, sampler=[lambda: 3])
+    assert list(loader) == [3]

@@ -78,6 +78,13 @@ def global_draws(_):
     return torch.tensor([torch.rand(()).item(), random.random(), np.random.rand()])
 
 
+setting = 0
+
+
+def read_setting(_):
+    return setting, os.getpid()
+
+
 def pid(_):
     return os.getpid()
 

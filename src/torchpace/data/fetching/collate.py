@@ -77,7 +77,9 @@ def _columns_of_numbers(rows: Sequence[Sequence[Any]]) -> list[torch.Tensor] | N
         return None
     values = list(chain.from_iterable(rows))
     numbers = _numbers(values, kind) if len(set(map(type, values))) == 1 else None
-    return None if numbers is None else list(torch.unbind_copy(numbers.view(len(rows), -1), 1))
+    if numbers is None:
+        return None
+    return list(torch.ops.aten.unbind_copy.int(numbers.view(len(rows), -1), 1))
 
 
 def _are_small_and_alike(arrays: Sequence[np.ndarray]) -> bool:

@@ -48,7 +48,7 @@ def leaves_of(dataset: Any) -> Iterator[Any]:
 def gather(dataset: Any, keys: Any, read: Reader) -> list[Tensor]:
     try:
         return _gather(dataset, _as_indices(keys), read)
-    except IndexError as error:
+    except (IndexError, OverflowError) as error:
         raise NotGatherable from error
 
 
@@ -121,11 +121,11 @@ def _as_indices(keys: Any) -> np.ndarray:
         if kinds == {Tensor} and {(key.ndim, key.dtype) for key in keys} == {(0, torch.int64)}:
             keys = torch.stack(keys)
         elif kinds <= {int, np.int64, np.int32}:
-            keys = np.array(keys)
+            keys = np.fromiter(keys, np.int64, len(keys))
     if type(keys) is Tensor and keys.is_cpu:
         keys = keys.numpy()
     if type(keys) is not np.ndarray or keys.ndim != 1 or keys.dtype.kind != "i":
         raise NotGatherable
     if not len(keys) or keys.min() < 0:
         raise NotGatherable
-    return keys.astype(np.int64, order="C")
+    return np.ascontiguousarray(keys, np.int64)

@@ -36,7 +36,7 @@ class Source(NamedTuple):
 
 class Fetcher:
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self.dataset = source, source.dataset
         self._batch_transform = source.collation.transform()
         self._transforms: dict[int, BatchedTransform] = {}  # by the id of each dataset of images
         leaves = list(leaves_of(source.dataset))
@@ -96,10 +96,10 @@ class Fetcher:
 
     def _sample(self, key: Any, read: Reader) -> Any:
         try:
-            return tuple(field[0] for field in gather(self.source.dataset, [key], read))
+            return tuple(field[0] for field in gather(self.dataset, [key], read))
         except NotGatherable:
             pass
-        return self.source.dataset[key]
+        return self.dataset[key]
 
 
 def _is_compiled(transform: Any) -> bool:

@@ -32,19 +32,19 @@ def read_folder(
     pieces, decoded, decoded_bytes = [], [], 0
     for number, path in enumerate(paths, 1):
         decoded.append(_decode(path))
-        decoded_bytes += decoded[-1].nbytes
+        decoded_bytes += 3 * decoded[-1].width * decoded[-1].height
         if decoded_bytes >= _DECODED_BYTES or number == len(paths):
-            pieces.append(transform(decoded, generator=generator, pil=True))
+            pieces.append(transform(decoded, generator=generator))
             decoded, decoded_bytes = [], 0
     if len({piece.shape[1:] for piece in pieces}) > 1:
         raise NotGatherable
     return [torch.cat(pieces), collate_labels(dataset, list(labels))]
 
 
-def _decode(path: Any) -> Tensor:
+def _decode(path: Any) -> Any:
     from PIL import Image
 
     with open(path, "rb") as file:
         image = Image.open(file)
-        pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
-    return torch.from_numpy(pixels).permute(2, 0, 1)
+        image.load()
+    return image if image.mode == "RGB" else image.convert("RGB")

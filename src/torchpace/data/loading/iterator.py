@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.utils import data
+from torch.utils.data import dataloader
 from torch.utils.data._utils import pin_memory as pinning
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -17,7 +18,7 @@ from torchpace.data.loading.crew import Crew, Settings
 from torchpace.data.loading.fetcher import Fetcher, Source
 from torchpace.data.loading.job import Job
 from torchpace.data.loading.pacing import most_workers
-from torchpace.data.loading.processes import WorkerDied
+from torchpace.data.loading.process_crew import new_crew
 from torchpace.data.loading.seeding import batch_seed, drop_spare_normal
 
 _ADJUST_EVERY_S = 0.01
@@ -59,7 +60,7 @@ class Epoch(_BaseDataLoaderIter):
     def _prepare(self, loader: Any) -> None:
         self._source = Source(self._dataset, loader.collate_fn, self._auto_collation)
         self._settings = Settings(
-            count=None if isinstance(loader.num_workers, Unset) else loader.num_workers,
+            num_workers=None if isinstance(loader.num_workers, Unset) else loader.num_workers,
             prefetch=2 if loader.prefetch_factor is None else loader.prefetch_factor,
             context=loader.multiprocessing_context,
             worker_init_fn=loader.worker_init_fn,
@@ -67,7 +68,7 @@ class Epoch(_BaseDataLoaderIter):
             in_order=getattr(loader, "in_order", True),
             has_timeout=self._timeout > 0,
         )
-        if self._settings.count == 0 and self._timeout:
+        if self._settings.num_workers == 0 and self._timeout:
             raise AssertionError("timeout needs workers, and num_workers is 0")
         if self._settings.prefetch == 0:
             raise AssertionError("prefetch_factor must be greater than 0")
@@ -76,6 +77,15 @@ class Epoch(_BaseDataLoaderIter):
         self._drawn, self._sampler_ended = 0, False
         self._sampler_error: Exception | None = None
         self._returned_at = self._adjusted_at = 0.0
+
+    def __next__(self) -> Any:
+        # torch's opens a profiler range, which costs as much as a small batch.
+        wrapped = _BaseDataLoaderIter.__next__.__code__.co_filename != dataloader.__file__
+        if wrapped or torch.autograd._profiler_enabled():
+            return super().__next__()
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def _next_data(self) -> Any:
         if self._sampler_ended and not self._waiting and not self._under_way:
@@ -98,14 +108,13 @@ class Epoch(_BaseDataLoaderIter):
     def _next_batch(self, crew: Crew, now: float) -> Any:
         try:
             job = self._from_a_worker(crew, now)
-        except WorkerDied:
-            if not crew.is_on_trial or (crew.pool is not None and crew.pool.is_ready):
-                self._lose_crew(crew)
+        except BaseException as error:
+            obstacle = crew.obstacle_shown_by(error)
+            self._take_back(crew, obstacle)  # a pipe may be in the middle of a message
+            if not obstacle:
+                self._crew = None  # any further `next` starts new workers, at the same batch
                 raise
-            job = self._take_back(crew, "workers could not start")
-        except BaseException:  # a pipe may have been left in the middle of a message
-            self._lose_crew(crew)
-            raise
+            job = None
         if job is None:
             return self._pinned(crew.fetch_here(self._waiting.popleft()))
         if job.error is None:
@@ -123,8 +132,6 @@ class Epoch(_BaseDataLoaderIter):
         if now - self._adjusted_at > _ADJUST_EVERY_S:
             self._adjusted_at = now
             crew.adjust(self._batches_left)
-            if crew.pool is not None and not crew.pool.is_ready:
-                crew.pool.collect(0)
         self._hand_out(crew)
         if not self._under_way:
             return None
@@ -132,7 +139,7 @@ class Epoch(_BaseDataLoaderIter):
         while (job := self._finished_job()) is None:
             if (left_s := deadline - time.monotonic()) <= 0:
                 raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
-            crew.pool.collect(left_s)  # type: ignore[union-attr]
+            crew.pool.collect(left_s)
         if self._pin_memory:
             self._pin_in_background(crew)
         self._under_way.remove(job)
@@ -153,14 +160,14 @@ class Epoch(_BaseDataLoaderIter):
             except Exception as error:  # noqa: BLE001 - raised again after the batches before it
                 self._sampler_ended, self._sampler_error = True, error
             else:
-                seed = batch_seed(self._base_seed, self._epoch, self._rank, self._drawn)
+                seed = batch_seed(int(self._base_seed), self._epoch, self._rank, self._drawn)
                 keys = keys[:] if type(keys) is list else keys  # a sampler may reuse its list
                 self._waiting.append(Job(self._drawn, keys, seed))
                 self._drawn += 1
 
     def _hand_out(self, crew: Crew) -> None:
         while self._waiting and len(self._under_way) < crew.capacity:
-            crew.pool.submit(self._waiting[0])  # type: ignore[union-attr]
+            crew.pool.submit(self._waiting[0])
             self._under_way.append(self._waiting.popleft())
 
     @property
@@ -177,7 +184,7 @@ class Epoch(_BaseDataLoaderIter):
         if self._pinner is None:
             device = torch.accelerator.current_device_index()
             self._pinner = ThreadPoolExecutor(1, "", torch.accelerator.set_device_index, (device,))
-        crew.pool.collect(0)  # type: ignore[union-attr]
+        crew.pool.collect(0)
         for job in self._under_way:
             if job.done and job.error is None and not job.pinning:
                 job.pinning = self._pinner.submit(self._pinned, job.batch)
@@ -188,24 +195,19 @@ class Epoch(_BaseDataLoaderIter):
         if crew is None or not crew.resume(fetcher, self._settings):
             if crew:
                 crew.dismiss()
-            crew = Crew(fetcher, self._settings, self._base_seed)
+            crew = new_crew(fetcher, self._settings, int(self._base_seed))
         # Fixed, so that a sampler's own draws fall at the same steps however many workers run.
-        count, cores = self._settings.count, crew.pacer.cores
+        count, cores = self._settings.num_workers, crew.pacer.cores
         if count is None:
             count = cores if _may_follow_training(self._index_sampler) else most_workers(cores)
         self._read_ahead = count * self._settings.prefetch
         self._crew, self._rest.latest = crew, weakref.ref(crew)
         return crew
 
-    def _take_back(self, crew: Crew, obstacle: str = "") -> None:
+    def _take_back(self, crew: Crew, obstacle: str) -> None:
         crew.dismiss(obstacle)
         jobs, self._under_way = self._under_way, deque()
         self._waiting.extendleft(Job(job.number, job.keys, job.seed) for job in reversed(jobs))
-
-    def _lose_crew(self, crew: Crew) -> None:
-        """Any further `next` starts new workers, and carries on from the same batch."""
-        self._take_back(crew)
-        self._crew = None
 
     def _release(self) -> None:
         crew, self._crew = self._crew, None

@@ -68,7 +68,8 @@ class Inbox:
             return [content], note
         if new_block:
             descriptor = -1 if sys.platform == "win32" else reduction.recv_handle(self._connection)
-            self._blocks[slot] = Block.open(*new_block, descriptor, private=False)
+            token, length = new_block
+            self._blocks[slot] = Block.open(token, length, descriptor, private=False)
         region = np.frombuffer(self._blocks[slot], np.uint8, content[-1][1])
         weakref.finalize(region, self._dropped.append, slot).atexit = False
         self._lent.add(slot)

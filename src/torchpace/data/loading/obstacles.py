@@ -11,6 +11,8 @@ import traceback
 from types import GeneratorType
 from typing import Any
 
+import psutil
+
 from torchpace.data.loading.reach import Reach, is_native
 from torchpace.data.loading.snapshot import is_mapped
 
@@ -32,6 +34,8 @@ def obstacle_to_processes(reach: Reach, start_method: str) -> str:
     if start_method != "fork":
         if any(map(is_mapped, reach.arrays)):
             return f"{start_method} would read the dataset's mapped files into memory"
+        if reach.data_bytes > psutil.virtual_memory().available / 2:
+            return f"{start_method} needs a copy of the dataset, which is too large"
         if not _main_is_guarded():
             return f'{start_method} needs a script with `if __name__ == "__main__":`'
     return ""

@@ -12,6 +12,7 @@ from torchpace.machine.cores import allowed_cpus, available_cores
 
 # A batch that costs less than this to make costs more to fetch from a worker.
 HAND_OVER_S = {"threads": 1e-3, "processes": 0.3e-3}
+_MOST_CORES = 48  # Windows cannot wait on more than about 60 pipes
 _RECENT = 7
 _HEADROOM = 1.5
 _IDLE_WINDOW_S = 0.04
@@ -21,7 +22,7 @@ def cores_for_loading() -> int:
     """Our share of the machine. Ranks that are pinned to cores have had theirs already."""
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     share = (os.cpu_count() or 1) // int(ranks) if ranks.isdigit() and int(ranks) else math.inf
-    return int(max(1, min(available_cores(), share)))
+    return int(max(1, min(available_cores(), share, _MOST_CORES)))
 
 
 def most_workers(cores: int) -> int:

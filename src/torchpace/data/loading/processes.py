@@ -10,11 +10,14 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
+
 from torchpace.data.loading import worker
 from torchpace.data.loading.job import Job
 from torchpace.data.loading.messages import Inbox, opened
 
 _BATCHES_A_SCRIPT_HOLDS = 4
+_SPARE_BYTES = 128 << 20  # for a worker's batches, and the pages that it has yet to touch
 _GRACE_S = 0.5
 _LIVENESS_CHECK_S = 1.0
 
@@ -36,8 +39,6 @@ class ProcessPool:
     """`assignment` is a `worker.Assignment`, or unpickles as one. With `in_turn`, batch k goes to
     worker k mod W, as in torch; without, to whichever has the least to do."""
 
-    kind = "processes"
-
     def __init__(
         self, context: Any, assignment: Any, *, most: int, seed: int, prefetch: int, in_turn: bool
     ) -> None:
@@ -55,12 +56,27 @@ class ProcessPool:
         return any(member.ready for member in self._members)
 
     @property
+    def usable(self) -> int:
+        """Work that is meant for workers still starting would pile up on the others."""
+        ready = sum(member.ready for member in self._members)
+        return ready if ready and not self._in_turn else len(self)
+
+    @property
     def is_busy(self) -> bool:
         return any(member.jobs for member in self._members)
 
     @property
     def is_whole(self) -> bool:
         return all(member.process.is_alive() for member in self._members)
+
+    def most_that_fit(self) -> int:
+        """Workers like the first, within half of the memory that is free."""
+        try:
+            each_bytes = psutil.Process(self._members[0].process.pid).memory_full_info().uss
+            free_bytes = psutil.virtual_memory().available
+        except (psutil.Error, OSError):
+            return len(self) + 1
+        return len(self) + free_bytes // 2 // (each_bytes + _SPARE_BYTES)
 
     def grow(self, count: int) -> None:
         for number in range(len(self), count):

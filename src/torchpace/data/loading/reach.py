@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from operator import is_
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from torchpace.data.loading.seeding import GENERATOR_TYPES
 from torchpace.data.transfer.packed_list import PackedList
 
 _ATOMS = (int, float, complex, str, bytes, range, type(None), np.generic, np.dtype, CodeType)
+_CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 # The same object in every process, or no part of the data.
 _NOT_ENTERED = (
     "logging",
@@ -57,6 +58,26 @@ class Reach:
             level = below
         del self._seen
 
+    @property
+    def data_bytes(self) -> int:
+        """An estimate, from a thousand of the tensors."""
+        step = len(self.tensors) // 1000 + 1
+        sampled = sum(tensor.numel() * tensor.element_size() for tensor in self.tensors[::step])
+        return step * sampled + sum(array.nbytes for array in self.arrays)
+
+    def global_values(self) -> dict[tuple[str, str], Any]:
+        """By module and name. A spawned worker would have only what importing gives them."""
+        return {
+            (_module_of(space), name): space[name]
+            for space, name in self.globals
+            if name in space and not isinstance(space[name], _CODE)
+        }
+
+    def set_globals(self, values: dict[tuple[str, str], Any]) -> None:
+        for space, name in self.globals:
+            if (_module_of(space), name) in values:
+                space[name] = values[_module_of(space), name]
+
     def _enter(self, kind: type, objects: list[Any]) -> list[Any]:
         """Take note of `objects`, which are all of one kind, and give what they refer to."""
         if issubclass(kind, tuple | frozenset):
@@ -77,7 +98,7 @@ class Reach:
             self.containers += filter(None, objects)
             self.holders += itertools.filterfalse(None, objects)
             return gc.get_referents(*objects)
-        elif issubclass(kind, type | FunctionType | ModuleType):
+        elif issubclass(kind, (type, FunctionType, ModuleType)):
             return [value for code in objects for value in self._enter_code(code)]
         elif objects:
             self.examples.setdefault(kind, objects[0])
@@ -113,6 +134,10 @@ def is_native(kind: type) -> bool:
         not base.__flags__ & made_by_python or type(vars(base).get("__new__")) is type(len)
         for base in kind.__mro__[:-1]
     )
+
+
+def _module_of(space: dict[str, Any]) -> str:
+    return space["__name__"].replace("__mp_main__", "__main__")
 
 
 @cache

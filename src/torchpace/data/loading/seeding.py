@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+_numpy: Any = np.random  # its stubs lack the bit generator's getter and setter
 GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 _MOST_OWN_GENERATORS = 64  # more than that are the samples' own, not the dataset's
 
@@ -34,15 +35,15 @@ class Seeder:
         """Call `function` under `seed`, and leave every generator as the training had it."""
         torch_state, python_state = torch.default_generator.get_state(), random.getstate()
         own_states = list(map(_state_of, self._own))
-        numpy_bits = np.random.get_bit_generator()
+        numpy_bits = _numpy.get_bit_generator()
         try:
-            np.random.set_bit_generator(self._numpy_bits)  # copying its state takes 90 us
+            _numpy.set_bit_generator(self._numpy_bits)  # copying its state takes 90 us
             self.seed(seed)
             return function(*arguments)
         finally:
             torch.default_generator.set_state(torch_state)
             random.setstate(python_state)
-            np.random.set_bit_generator(numpy_bits)
+            _numpy.set_bit_generator(numpy_bits)
             for generator, state in zip(self._own, own_states):
                 _restore(generator, state)
 
@@ -50,7 +51,7 @@ class Seeder:
 def drop_spare_normal() -> None:
     """`Seeder.call` loses the second of NumPy's pair of normal draws. So must a batch from a
     worker, or the training's own draws would depend on where its batches were made."""
-    np.random.set_bit_generator(np.random.get_bit_generator())
+    _numpy.set_bit_generator(_numpy.get_bit_generator())
 
 
 def _seed(generator: Any, seed: int) -> None:

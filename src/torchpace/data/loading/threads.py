@@ -19,9 +19,6 @@ _INTERRUPTIBLE_S = 0.5  # on Windows, Ctrl-C does not end a wait
 
 
 class ThreadPool:
-    kind = "threads"
-    is_ready = is_whole = True
-
     def __init__(self, fetcher: Fetcher) -> None:
         self.fetcher = fetcher
         self._threads: list[threading.Thread] = []

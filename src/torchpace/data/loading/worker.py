@@ -31,7 +31,8 @@ _GRACE_S = 1.0
 class Assignment(NamedTuple):
     source: Source
     worker_init_fn: Callable[[int], None] | None
-    snapshot: Snapshot | None  # the parent's, where a fork brings it along for nothing
+    snapshot: Snapshot | None = None  # the parent's, where a fork brings it along for nothing
+    global_values: dict[tuple[str, str], Any] | None = None
 
 
 def serve(connection: Any, assignment: Assignment, number: int, of: int, seed: int) -> None:
@@ -69,7 +70,9 @@ def _listen(connection: Any, requests: queue.SimpleQueue) -> None:
 
 class _Worker:
     def __init__(self, assignment: Assignment, number: int, of: int, seed: int) -> None:
-        source, self._initialise, snapshot = assignment
+        source, self._initialise, snapshot, global_values = assignment
+        if global_values:
+            Reach(source).set_globals(global_values)
         self._number, self._source = number, source
         self._snapshot = snapshot or Snapshot(Reach(source))
         self._seeder = Seeder(self._snapshot.reach.generators)

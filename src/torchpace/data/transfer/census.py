@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,7 @@ class Census:
         pointers = list(map(attrgetter("_cdata"), objects))
         counts = _column(torch._C._storage_Use_Count, pointers) - 1  # one is the Python object's
         owners = [self.tensors[tensor] for tensor in self.first[storages].tolist()]
-        alone = (counts == 1) & (_column(Tensor._use_count, owners) == 1)
+        alone = (counts == 1) & (_column(methodcaller("_use_count"), owners) == 1)
         expected = dict(zip(storages[~alone].tolist(), counts[~alone].tolist()))
         named = {}
         candidates = np.flatnonzero(np.isin(self.storage, storages[~alone]))
@@ -102,5 +102,5 @@ def _is_ordinary(tensors: list[Tensor]) -> np.ndarray:
     return np.isin(keys(tensors), keys(examples)) & no_grad
 
 
-def _column(read: Callable[[Any], int], objects: list[Any]) -> np.ndarray:
+def _column(read: Callable[[Any], Any], objects: list[Any]) -> np.ndarray:
     return np.fromiter(map(read, objects), np.int64, len(objects))

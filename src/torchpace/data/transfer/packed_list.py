@@ -75,7 +75,7 @@ class PackedList(UserList):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return list, (self[:],)
 
-    __copy__ = UserList.copy  # type: ignore[assignment]
+    __copy__ = UserList.copy
 
 
 def _tensor_reader(source: TensorSource, numbers: range) -> Callable[[int], torch.Tensor]:

@@ -65,7 +65,7 @@ class Parcel(ForkingPickler):
 
     def _posted(self, table: Table, arrays: Sequence[Any] = (), handles: Sequence = ()) -> Call:
         # Not through the pipe: the parent would wait there until the child had imported torch.
-        parts = [self.stream.getbuffer(), table.rows.view(np.uint8), *arrays]
+        parts: list[Any] = [self.stream.getbuffer(), table.rows.view(np.uint8), *arrays]
         places, end = [], 0
         for part in parts:
             places.append(slice(end, end + part.nbytes))
