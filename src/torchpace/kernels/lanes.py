@@ -193,3 +193,17 @@ def store_part(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -
                 cgutils.raw_memcpy(builder, target, part, values[3], 4)
 
     return types.void(FLOATS, types.intp, vector, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Start fetching the cache line of `pointer[index]` into L2. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        integer, address = cgutils.int32_t, cgutils.voidptr_t
+        kind = ir.FunctionType(ir.VoidType(), [address, integer, integer, integer])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        place = builder.bitcast(builder.gep(values[0], [values[1]]), address)
+        builder.call(function, [place, *map(integer, (0, 2, 1))])
+
+    return types.void(pointer, types.intp), generate

@@ -63,7 +63,7 @@ def _wants_runtime(settings: Settings) -> bool:
 
 def find_runtime(base: Mapping[str, str]) -> str:
     reason = "no libomp or intel-openmp; pip install 'torchpace[omp]'"
-    for library in _installed_runtimes():
+    for library in installed_runtimes():
         trial = subprocess.run(
             [sys.executable, "-I", "-S", "-c", _TRIAL, library],
             env={**base, **openmp.unset_settings(base)},
@@ -76,7 +76,7 @@ def find_runtime(base: Mapping[str, str]) -> str:
     raise NoRuntime(reason)
 
 
-def _installed_runtimes() -> Iterator[str]:
+def installed_runtimes() -> Iterator[str]:
     for prefix in (sys.prefix, site.getuserbase(), "/usr/local"):
         yield from glob.glob(os.path.join(glob.escape(prefix), "lib", "libiomp5.so"))
     for pattern in (

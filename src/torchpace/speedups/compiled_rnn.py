@@ -20,17 +20,29 @@ layer again with stock code.
 """
 
 import functools
+from typing import Any
 
 import torch
 
 from torchpace.speedups.engine.catalog import Exactness
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.recurrent.cells import CELLS
-from torchpace.speedups.recurrent.stack import run_stack
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.recurrent.cells import CELLS, Cell
+from torchpace.speedups.recurrent.stack import plan_stack, run_stack
 
 EXACTNESS = Exactness.ROUNDING
 
 
 def install(speedup: Speedup) -> None:
+    plan = speedup.guarded(plan_stack)
+
+    def fast(cell: Cell, *arguments: Any, **keywords: Any) -> tuple[torch.Tensor, ...]:
+        stack = plan(cell, *arguments, **keywords)
+        if stack is None:
+            raise Unsupported
+        return run_stack(*stack)
+
     for cell in CELLS:
-        speedup.replace(torch._VF, cell.operator, functools.partial(run_stack, cell))
+        # Saving a tensor runs the user's hooks, and checkpointing stops by raising from one.
+        speedup.replace(
+            torch._VF, cell.operator, functools.partial(fast, cell), runs_user_code=True
+        )

@@ -65,6 +65,7 @@ class Manners:
 
     def __init__(self, runtime: ctypes.CDLL) -> None:
         self.runtime = runtime
+        self.no_work = ctypes.CDLL(None).getpid
         self.set_affinity = os.sched_setaffinity
         self.first_cpus = allowed_cpus()  # what the runtime gives each thread that it meets
         self.team_cpus = self.first_cpus
@@ -72,7 +73,7 @@ class Manners:
 
     def unregister(self) -> None:
         """The runtime's note of itself would outlive a process that is killed, or forked."""
-        self.runtime.omp_get_max_threads()
+        self.runtime.GOMP_parallel(self.no_work, None, 1, 0)  # by now it has written the note
         name = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
         for folder in ("/dev/shm", "/tmp"):
             with contextlib.suppress(OSError):

@@ -18,6 +18,7 @@ from torchpace.kernels.lanes import (
     emit_place,
     emit_splat,
     llvm_vector,
+    load_part,
     shifted,
     splat,
     store,
@@ -31,9 +32,12 @@ _DEPTH = 256  # so much of a panel stays in the L1 cache; short sums also round 
 @helper
 def pack(panel: Any, matrix: Any, strides: tuple[int, int], depth: int, columns: int) -> None:
     for k in range(depth):
-        store(panel, k * WIDTH, splat(0, WIDTH))
-        for column in range(min(columns, WIDTH)):
-            panel[k * WIDTH + column] = matrix[k * strides[0] + column * strides[1]]
+        if strides[1] == 1:
+            store(panel, k * WIDTH, load_part(matrix, k * strides[0], WIDTH, columns))
+        else:
+            store(panel, k * WIDTH, splat(0, WIDTH))
+            for column in range(min(columns, WIDTH)):
+                panel[k * WIDTH + column] = matrix[k * strides[0] + column * strides[1]]
 
 
 @helper

@@ -4,6 +4,7 @@ Threads either take some sequences each and never meet, or take some hidden unit
 each core's cache holds only its own weights, and meet once a step. Tensors come as addresses.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torchpace.kernels.recurrent.cells import advance, retreat
 from torchpace.kernels.recurrent.products import WIDTH, add_product, pack
 from torchpace.kernels.team import Team, barrier, current_team, on_team, share
 
-__all__ = ["WIDTH", "Team", "backward", "current_team", "forward"]
+__all__ = ["WIDTH", "Team", "backward", "compile_once", "current_team", "forward"]
 
 _BLOCK = 48  # rows whose sums stay in the L2 cache until the cells use them
 
@@ -29,6 +30,14 @@ def forward(team: Team, layout: Any, steps: np.ndarray, tensors: Any) -> None:
 @kernel
 def backward(team: Team, layout: Any, steps: np.ndarray, tensors: Any) -> None:
     on_team(team, _backward, (team, layout, steps, tensors))
+
+
+@functools.cache
+def compile_once() -> None:
+    """An empty sweep each way, so that no fault of the compiler's comes in mid-step."""
+    no_steps = np.empty((0, 2), np.int64)
+    forward(Team(), (0,) * 7, no_steps, (0,) * 10)
+    backward(Team(), (0,) * 7, no_steps, (0,) * 9)
 
 
 @helper

@@ -113,8 +113,8 @@ def _is_wait(node: ast.AST) -> bool:
     match node:
         case ast.Call(ast.Attribute(attr="join" | "get"), args=[]):
             return True
-        case ast.Call(ast.Attribute(ast.Name() | ast.Subscript(), attr="join"), args=[_]):
-            return True  # with a timeout; a string's or a path's `join` has another form
+        case ast.Call(ast.Attribute(owner, attr="join"), args=[_]):
+            return not isinstance(owner, ast.Constant)  # a timeout, unless it joins strings
         case ast.Call(ast.Attribute(attr=name)):
             return name in _WAITS
     return isinstance(node, ast.Await)

@@ -10,10 +10,10 @@ from torchpace.kernels.loading import LazyKernels
 from torchpace.speedups.engine.checks import require_plain_cpu
 from torchpace.speedups.engine.fallback import Unsupported
 from torchpace.speedups.recurrent.cells import LSTM, Cell
+from torchpace.speedups.recurrent.saving import saving_us
 from torchpace.speedups.recurrent.sweep import Plan, Sweep
 
 KERNELS = LazyKernels("torchpace.kernels.recurrent.sweeps")
-FEWEST_STEPS = 1
 
 
 class Call(NamedTuple):
@@ -31,7 +31,14 @@ class Call(NamedTuple):
     batch_first: bool = False
 
 
-def run_stack(cell: Cell, *arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
+class Stack(NamedTuple):
+    call: Call
+    states: tuple[Tensor, ...]
+    plans: list[Plan]  # one for each direction
+
+
+def plan_stack(cell: Cell, *arguments: Any, **keywords: Any) -> Stack:
+    """Everything that may refuse or fail, with no effect that the user could see."""
     if keywords or len(arguments) != 9:
         raise Unsupported
     is_packed = not isinstance(arguments[3], bool)
@@ -40,12 +47,14 @@ def run_stack(cell: Cell, *arguments: Any, **keywords: Any) -> tuple[Tensor, ...
     require_plain_cpu(call.inputs, *states, *call.weights, dtype=torch.float32)
     if states[0].shape != states[-1].shape:
         raise Unsupported("an LSTM with proj_size")
-    sizes = _batch_sizes(call)
+    sizes, hidden = _batch_sizes(call), states[0].shape[-1]
+    kernels = _kernels_if_faster(cell, call, sizes, hidden)
     _require_fitting_shapes(cell, call, states, sizes[0])
-    kernels = _kernels_if_faster(cell, call, sizes)
+    ways = (False, True)[: 1 + call.bidirectional]
+    return Stack(call, states, [Plan(kernels, cell, hidden, sizes, reverse) for reverse in ways])
 
-    hidden, directions = states[0].shape[2], 1 + call.bidirectional
-    plans = [Plan(kernels, cell, hidden, sizes, reverse=way == 1) for way in range(directions)]
+
+def run_stack(call: Call, states: tuple[Tensor, ...], plans: list[Plan]) -> tuple[Tensor, ...]:
     each = 4 if call.has_biases else 2
     signal = (call.inputs.transpose(0, 1) if call.batch_first else call.inputs).contiguous()
     finals = []
@@ -53,7 +62,7 @@ def run_stack(cell: Cell, *arguments: Any, **keywords: Any) -> tuple[Tensor, ...
         if layer and call.training and call.dropout:
             signal = torch.dropout(signal, call.dropout, True)
         outputs = []
-        for index, plan in enumerate(plans, layer * directions):
+        for index, plan in enumerate(plans, layer * len(plans)):
             weights = (*call.weights[index * each : (index + 1) * each], None, None)[:4]
             output, *final = Sweep.apply(plan, signal, *weights, *(one[index] for one in states))
             outputs.append(output)
@@ -90,13 +99,17 @@ def _require_fitting_shapes(cell: Cell, call: Call, states: Sequence[Tensor], ba
         raise Unsupported
 
 
-def _kernels_if_faster(cell: Cell, call: Call, sizes: list[int]) -> Any:
-    if len(sizes) < FEWEST_STEPS:
+def _kernels_if_faster(cell: Cell, call: Call, sizes: list[int], hidden: int) -> Any:
+    tensors = (call.inputs, *call.weights)
+    trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    saved_us = saving_us(cell, sizes, hidden, call.batch_sizes is not None, trains)
+    if saved_us <= 0:
         raise Unsupported
-    saved_us = 100 * len(sizes) * call.layers * (1 + call.bidirectional)
-    if KERNELS.after(saved_us) is None and not _may_be_recomputed():
+    sweeps = call.layers * (1 + call.bidirectional)
+    if KERNELS.after(saved_us * sweeps) is None and not _may_be_recomputed():
         raise Unsupported
-    return KERNELS.load()
+    KERNELS.load().compile_once()
+    return KERNELS.module
 
 
 def _may_be_recomputed() -> bool:

@@ -12,7 +12,7 @@ from torchpace.speedups.recurrent.cells import GRU, LSTM, Cell
 
 _STEP_WORTH_A_MEETING = 32_768  # multiplications a thread
 _SWEEP_WORTH_A_TEAM = 500_000  # multiplications in all
-_WEIGHTS_IN_L2 = 100_000
+_WEIGHTS_IN_L3 = 1_000_000
 
 
 class Plan:
@@ -34,7 +34,7 @@ class Plan:
         team, weights = self.kernels.current_team(), self.width * self.hidden
         by_units = (
             weights * self.batch >= _STEP_WORTH_A_MEETING * team.size
-            and (self.batch < 4 * team.size or weights > _WEIGHTS_IN_L2)
+            and self.batch < (16 if weights > _WEIGHTS_IN_L3 else 3) * team.size
             and self.padded >= self.kernels.WIDTH * min(team.size, self.batch)
         )
         if weights * self.rows < _SWEEP_WORTH_A_TEAM or not (by_units or self.batch > 1):

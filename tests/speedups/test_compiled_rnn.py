@@ -1,0 +1,323 @@
+import contextlib
+import copy
+import functools
+import io
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn.utils import parametrizations
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+from torch.utils.checkpoint import checkpoint
+
+from torchpace.kernels.loading import LazyKernels
+from torchpace.speedups.recurrent import stack
+
+KINDS = {
+    "gru": nn.GRU,
+    "lstm": nn.LSTM,
+    "tanh": nn.RNN,
+    "relu": functools.partial(nn.RNN, nonlinearity="relu"),
+}
+each_kind = pytest.mark.parametrize("kind", KINDS)
+
+
+@pytest.fixture(scope="module")
+def compiled(sped_up):
+    """Runs its block on the kernels whatever the sizes, and fails if they were not used."""
+
+    @contextlib.contextmanager
+    def block(applies=True):
+        with pytest.MonkeyPatch.context() as patch, sped_up("compiled-rnn") as ledger:
+            patch.setattr(stack, "saving_us", lambda *_: 10**9)
+            yield ledger
+        assert bool(ledger.details("applied")) == applies
+
+    return block
+
+
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def flat(result):
+    output, state = result
+    data = output.data if isinstance(output, PackedSequence) else output
+    return [data, *(state if isinstance(state, tuple) else [state])]
+
+
+def train_step(layer, inputs, states=(), lengths=None, dtype=torch.float32):
+    """Outputs, final states, and the gradients of everything."""
+    layer = copy.deepcopy(layer).to(dtype)
+    inputs, *states = (one.to(dtype).detach().requires_grad_() for one in (inputs, *states))
+    sequences = inputs
+    if lengths:
+        sequences = pack_padded_sequence(inputs, lengths, layer.batch_first, enforce_sorted=False)
+    torch.manual_seed(1)
+    results = flat(
+        layer(sequences, tuple(states) if len(states) == 2 else next(iter(states), None))
+    )
+    sum((one * torch.randn(one.shape).to(dtype)).sum() for one in results).backward()
+    return [*results, *(one.grad for one in (inputs, *states, *layer.parameters()))]
+
+
+def assert_as_accurate(ours, stock, exact):
+    for our, their, truth in zip(ours, stock, exact, strict=True):
+        assert our.shape == their.shape
+        steps = [(a, b) for a, b, n in zip(our.stride(), their.stride(), our.shape) if n > 1]
+        assert all(a == b for a, b in steps)
+        # A handful of sums may all have cancelled, and then say nothing of their terms' size.
+        few_ulp = 5e-7 * truth.abs().max().clamp(min=1 if truth.numel() < 10 else 1e-30)
+        assert (our - truth).abs().max() <= 4 * (their - truth).abs().max() + few_ulp
+
+
+@each_kind
+@settings(max_examples=40)
+@given(data=st.data())
+def test_outputs_and_gradients_are_as_accurate_as_stock(compiled, kind, data):
+    def some(*values):
+        return data.draw(st.sampled_from(values))
+
+    torch.manual_seed(data.draw(st.integers(0, 99)))
+    hidden, steps, batch = some(3, 16, 21, 70), some(1, 2, 9), some(1, 2, 3, 5, 8, 13)
+    options = {name: some(False, True) for name in ("bias", "batch_first", "bidirectional")}
+    layer = KINDS[kind](some(1, 7), hidden, some(1, 2, 3), **options)
+    shape = (batch, steps) if layer.batch_first else (steps, batch)
+    inputs = torch.randn(*shape, 2 * layer.input_size)[..., ::2] * some(0.01, 1, 10)
+    depth = layer.num_layers * (1 + layer.bidirectional)
+    count = some(0, 2 if kind == "lstm" else 1)
+    states = [torch.randn(hidden, batch, depth).permute(2, 1, 0) for _ in range(count)]
+    lengths = some(None, torch.randint(1, steps + 1, (batch,)).tolist())
+    run = functools.partial(train_step, layer, inputs, states, lengths)
+    with compiled():
+        ours = run()
+    assert_as_accurate(ours, run(), run(torch.float64))
+
+
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+@pytest.mark.parametrize(
+    ("hidden", "steps", "batch", "team"),
+    [(270, 40, 1, 2), (270, 6, 55, 3), (40, 12, 130, 2), (100, 30, 2, 4), (32, 600, 1, 1)],
+)
+def test_every_way_of_sharing_among_threads(compiled, kind, hidden, steps, batch, team):
+    torch.manual_seed(0)
+    layer = KINDS[kind](5, hidden, bidirectional=True)
+    lengths = [steps, *torch.randint(1, steps + 1, (batch - 1,)).tolist()]
+    run = functools.partial(train_step, layer, torch.randn(steps, batch, 5), (), lengths)
+    with compiled(), threads(team):
+        ours, again = run(), run()
+    assert all(map(torch.equal, ours, again))
+    with threads(1):
+        assert_as_accurate(ours, run(), run(torch.float64))
+
+
+@each_kind
+@pytest.mark.parametrize("special", [float("nan"), float("inf"), -float("inf"), 1e30])
+def test_nan_and_infinity_go_where_stock_sends_them(compiled, kind, special):
+    torch.manual_seed(0)
+    layer, inputs = KINDS[kind](3, 20), torch.randn(5, 3, 3)
+    inputs[2, 1, 0] = special
+    run = functools.partial(train_step, layer, inputs, (), [5, 5, 4])
+    with compiled():
+        ours = run()
+    torch.testing.assert_close(ours, run(), equal_nan=True, rtol=1e-3, atol=1e-5)
+
+
+@each_kind
+@pytest.mark.parametrize("lengths", [None, [6, 2, 4]])
+def test_dropout_draws_the_same_masks(compiled, kind, lengths):
+    layer = KINDS[kind](4, 18, 3, dropout=0.4, bidirectional=True, batch_first=True)
+    run = functools.partial(train_step, layer, torch.randn(3, 6, 4), (), lengths)
+    with compiled():
+        ours = [*run(), torch.get_rng_state()]
+    torch.testing.assert_close(ours, [*run(), torch.get_rng_state()], rtol=1e-4, atol=1e-5)
+
+
+def gradient_penalty(layer, inputs):
+    (slope,) = torch.autograd.grad(layer(inputs)[0].sin().sum(), inputs, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), [inputs, *layer.parameters()])
+
+
+def carried_state_penalty(layer, inputs):
+    output = layer(inputs, layer(inputs)[1])[0]
+    slopes = torch.autograd.grad(output.sin().sum(), list(layer.parameters()), create_graph=True)
+    return slopes, torch.autograd.grad(sum(slope.square().sum() for slope in slopes), inputs)
+
+
+def batched_jacobian(layer, inputs):
+    return torch.autograd.functional.jacobian(lambda x: layer(x)[0][-1], inputs, vectorize=True)
+
+
+def backward_twice(layer, inputs):
+    loss = layer(inputs)[0].sum()
+    return [torch.autograd.grad(loss, inputs, retain_graph=True) for _ in range(2)]
+
+
+def edited_in_place(layer, inputs):
+    output, state = layer(inputs)
+    state.detach_()
+    return torch.autograd.grad(output.relu_().sum(), inputs), output.detach_()
+
+
+def checkpointed(layer, inputs):
+    output = checkpoint(lambda x: layer(x)[0], inputs, use_reentrant=False)
+    return torch.autograd.grad(output.sum(), inputs)
+
+
+def frozen_and_unbatched(layer, inputs):
+    layer.weight_hh_l0.requires_grad_(False)
+    layer.bias_ih_l0.requires_grad_(False)
+    layer(inputs[0].detach())[1].sum().backward()
+    return [parameter.grad for parameter in layer.parameters()]
+
+
+def parametrized_and_hooked(layer, inputs):
+    parametrizations.weight_norm(layer, "weight_hh_l0")
+    layer.register_forward_hook(lambda module, arguments, result: (2 * result[0], result[1]))
+    layer.weight_ih_l0.register_hook(lambda grad: -grad)
+    layer(inputs)[0].sum().backward()
+    return [parameter.grad for parameter in layer.parameters()]
+
+
+def subclassed(layer, inputs):
+    class Reversed(nn.GRU):
+        def forward(self, inputs):
+            return super().forward(inputs.flip(0))
+
+    return Reversed(3, 5)(inputs)
+
+
+def inferred(layer, inputs):
+    with torch.inference_mode():
+        return layer(inputs)
+
+
+def under_torch_func(layer, inputs):
+    return torch.func.grad(lambda x: layer(x)[0].sum())(inputs)
+
+
+def forward_mode(layer, inputs):
+    return torch.func.jvp(lambda x: layer(x)[0], (inputs.detach(),), (torch.ones_like(inputs),))
+
+
+def under_autocast(layer, inputs):
+    with torch.autocast("cpu"):
+        return layer(inputs)
+
+
+def in_float64(layer, inputs):
+    return layer.double()(inputs.double())
+
+
+def projected(layer, inputs):
+    return nn.LSTM(3, 8, proj_size=4)(inputs)
+
+
+def empty_batch(layer, inputs):
+    return layer(inputs[:0])
+
+
+class Holder(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, inputs):
+        return self.layer(inputs)
+
+
+def scripted(layer, inputs):
+    saved = io.BytesIO()
+    torch.jit.save(torch.jit.script(Holder(layer)), saved)
+    return torch.jit.load(io.BytesIO(saved.getvalue()))(inputs)
+
+
+FAST = [
+    gradient_penalty, carried_state_penalty, batched_jacobian, backward_twice, edited_in_place,
+    checkpointed, frozen_and_unbatched, parametrized_and_hooked, subclassed, inferred,
+]  # fmt: skip
+STOCK = [
+    under_torch_func,
+    forward_mode,
+    under_autocast,
+    in_float64,
+    projected,
+    empty_batch,
+    scripted,
+]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "use"),
+    [("gru", use) for use in FAST + STOCK]
+    + [
+        (kind, use)
+        for kind in ("lstm", "relu")
+        for use in (gradient_penalty, carried_state_penalty)
+    ],
+)
+def test_other_uses_give_what_stock_gives(compiled, kind, use):
+    def run():
+        torch.manual_seed(0)
+        layer = KINDS[kind](3, 5, 2, bidirectional=True, batch_first=True)
+        return use(layer, torch.randn(2, 4, 3, requires_grad=True))
+
+    with compiled(applies=use in FAST):
+        ours = run()
+    torch.testing.assert_close(ours, run(), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torch_compile_trains_alike(sped_up, monkeypatch):
+    monkeypatch.setattr(stack, "saving_us", lambda *_: 10**9)
+    layer, inputs = nn.GRU(3, 5), torch.randn(4, 2, 3, requires_grad=True)
+
+    def loss(inputs):
+        return layer(inputs.sin())[0].square().sum()
+
+    with sped_up("compiled-rnn"):
+        ours = torch.autograd.grad(torch.compile(loss, backend="aot_eager")(inputs), inputs)
+    torch.testing.assert_close(ours, torch.autograd.grad(loss(inputs), inputs))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda layer: setattr(layer, "weight_hh_l0", nn.Parameter(torch.ones(15, 4))),
+        lambda layer: setattr(layer, "bias_ih_l0", nn.Parameter(torch.ones(7))),
+    ],
+)
+def test_weights_of_the_wrong_shape_get_torchs_own_error(compiled, spoil):
+    layer = nn.GRU(3, 5)
+    spoil(layer)
+    with compiled(applies=False), pytest.raises(RuntimeError, match="shape|size"):
+        layer(torch.ones(4, 2, 3))
+
+
+def test_kernels_load_after_a_fixed_amount_of_work(sped_up, monkeypatch):
+    monkeypatch.setattr(stack, "KERNELS", LazyKernels(stack.KERNELS.name))
+    layer = nn.GRU(2, 4)
+    with sped_up("compiled-rnn") as ledger:
+        layer(torch.ones(20, 1, 2))
+        assert not ledger.details("applied")
+        layer(torch.ones(9000, 1, 2))
+        assert ledger.details("applied")
+
+
+def test_a_checkpoint_survives_the_kernels_loading_before_its_second_run(sped_up, monkeypatch):
+    monkeypatch.setattr(stack, "KERNELS", LazyKernels(stack.KERNELS.name))
+    layer, inputs = nn.GRU(2, 4), torch.randn(20, 1, 2, requires_grad=True)
+    wanted = torch.autograd.grad(layer(inputs)[0].sum(), inputs)
+    with sped_up("compiled-rnn"):
+        output = checkpoint(lambda x: layer(x)[0], inputs, use_reentrant=False)
+        stack.KERNELS.load()
+        torch.testing.assert_close(torch.autograd.grad(output.sum(), inputs), wanted)
