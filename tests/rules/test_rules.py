@@ -1,4 +1,4 @@
-"""Every rule on a hand-built recording: `builder(True)` is its case, `builder(False)` a near miss."""
+"""Every rule on hand-built recordings: `builder(True)` is its case, `builder(False)` near it."""
 
 import pytest
 

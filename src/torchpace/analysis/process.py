@@ -36,6 +36,7 @@ class Period:
     end_s: float
     steps: int
     training_s: float
+    evaluation_s: float
     windows: tuple[Window, ...]
 
     @property
@@ -115,13 +116,9 @@ class ProcessRun:
         for window in self._windows[self._first : self._end] if self.source is not None else []:
             pending.append(window)
             if steps := window.marks[self.source or 0]:
-                training_s = sum(
-                    seconds
-                    for each in pending
-                    for tag, seconds in each.seconds
-                    if self._stage(tag) == stages.TRAINING
-                )
-                periods.append(Period(window.end_s, steps, training_s, tuple(pending)))
+                spent = self._stage_seconds(pending)
+                training_s, evaluation_s = spent[stages.TRAINING], spent[stages.EVALUATION]
+                periods.append(Period(window.end_s, steps, training_s, evaluation_s, (*pending,)))
                 pending = []
         return periods
 
@@ -162,13 +159,11 @@ class ProcessRun:
 
     def profile_of(self, windows: Sequence[Window], training_as: str = stages.TRAINING) -> Profile:
         """Samples, scaled so that each stage's add up to its measured time."""
-        measured_s: dict[str, float] = defaultdict(float)
+        measured_s = self._stage_seconds(windows)
         sampled_s: dict[str, float] = defaultdict(float)
         totals: dict[tuple[str, int], list[float]] = defaultdict(lambda: [0, 0.0, 0.0])
         knows_interpreter = True
         for window in windows:
-            for tag, seconds in window.seconds:
-                measured_s[self._stage(tag)] += seconds
             for tag, node, hits, seconds, interpreter_s in window.samples:
                 if tag != schema.OTHER_THREAD:
                     knows_interpreter &= interpreter_s is not None
@@ -184,6 +179,13 @@ class ProcessRun:
             costs.append(Cost(stack, shown, phase, seconds * scale, int(count), interpreter_s))
         return Profile(tuple(costs))
 
+    def _stage_seconds(self, windows: Sequence[Window]) -> dict[str, float]:
+        spent: dict[str, float] = defaultdict(float)
+        for window in windows:
+            for tag, seconds in window.seconds:
+                spent[self._stage(tag)] += seconds
+        return spent
+
     def _stack_and_phase(self, node: int) -> tuple[Stack, str]:
         stack = self.log.stack(node)
         return stack, phase_of(stack)
@@ -197,7 +199,7 @@ class ProcessRun:
 
     @functools.cached_property
     def _training_loaders(self) -> set[int]:
-        """A step follows an evaluation loader's batch at most once a pass, when the pass is over."""
+        """A step follows an evaluation loader's batch at most once a pass: after its last."""
         found = set()
         for number in {subject for subject, _ in self._tallies[tallies.FED_TRAINING]}:
             fed, passes, batches = (

@@ -95,6 +95,16 @@ class Cost:
         lines = [at for at, frame in enumerate(self.stack) if frame.line]
         return self.stack[lines[-1] + 1 :] if lines else self.stack
 
+    @property
+    def model_caller(self) -> Frame | None:
+        """The user's line that called the model, not the one inside it."""
+        line = None
+        for frame in self.stack:
+            if frame.function.endswith("_call_impl"):
+                break
+            line = frame if frame.line else line
+        return line
+
     def within(self, module: str | tuple[str, ...], function: str | tuple[str, ...] = "") -> bool:
         return any(
             not frame.line and frame.file.startswith(module) and frame.function.endswith(function)

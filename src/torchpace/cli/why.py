@@ -40,6 +40,8 @@ def why(json: Path | None, seconds: float | None, out: Path | None, trace: bool)
     command = job_command()
     if json and not json.resolve().parent.is_dir():
         raise Failure(f"--json {json}: there is no such folder. The script was not started.")
+    if json and json.is_file() and json.suffix != ".json" and json.stat().st_size:
+        raise Failure(f"--json takes a file to write, and {json} would be overwritten.")
     exit_as(explain(command, _open_log(command, out), json, seconds, trace))
 
 
@@ -60,8 +62,7 @@ def explain(
         reap_leftovers()
         returncode = 0
         _say(f"stopped the script after {log.elapsed_s:.0f} s, as --seconds asked.")
-    if error := log.close(returncode, live.has_stopped):
-        _say(f"the recording is incomplete: {error.strerror}. The script was not affected.")
+    log.close(returncode, live.has_stopped)
     # Whatever goes wrong with the report, the script's exit code comes through.
     guarded(_report, lambda fault: _say(f"the report failed: {fault}"))(live.recording, json)
     return returncode
@@ -70,7 +71,7 @@ def explain(
 def _report(recording: Recording, json: Path | None) -> None:
     folder = recording.folders[0]
     if not recording.catch_up().processes:
-        _say(NOTHING_ATTACHED)
+        _say("nothing could be recorded." if (folder / "attached").exists() else NOTHING_ATTACHED)
         return
     join_other_hosts(recording, sorted(set(folder.parent.iterdir()) - {folder}))
     job = Job(recording)

@@ -30,7 +30,7 @@ class Compiling:
         if not self._recorder.active:
             return
         self._dynamo = dynamo
-        if getattr(dynamo.eval_frame, "cached_backends", None):  # compiled before we attached
+        if any(getattr(dynamo.eval_frame, "cached_backends", {}).values()):  # compiled already
             self._step_aside()
         else:
             self._module_calls.apply()

@@ -166,7 +166,7 @@ def _rows(batch: Any, batch_size: int | None) -> int:
 
 
 def _contents(value: Any, depth: int = 5) -> tuple[int, int]:
-    """Tensors and objects, judged by the first members of containers. Runs no code of the user's."""
+    """Tensors and objects, judged by containers' first members. Runs no code of the user's."""
     kind = type(value)
     if issubclass(kind, torch.Tensor):
         return 1, 1

@@ -38,6 +38,7 @@ class ProfilerWindow:
             Patch(recorder, profiler, "__init__", self._give_way)
         close = recorder.guarded(self._close, "tracing")
         recorder.on_step.append(recorder.guarded(self._on_step, "tracing"))
+        recorder.chores.append(self._leave_sampler_out)
         recorder.undo += [close, lambda: atexit.unregister(close)]
         atexit.register(close)
         if hasattr(os, "register_at_fork"):
@@ -93,7 +94,7 @@ class ProfilerWindow:
                     self._save(profiler)
         finally:
             self._recorder.is_tracing = False
-            self._recorder.note(notes.TRACED, self._is_saved)
+            self._recorder.note(notes.TRACED, int(self._is_saved))
 
     def _save(self, profiler: Any) -> None:
         folder = os.path.join(self._recorder.folder, TRACES_FOLDER)
@@ -104,6 +105,11 @@ class ProfilerWindow:
         profiler.export_chrome_trace(os.path.join(folder, f"{worker}.pt.trace.json"))
         self._is_saved = True
 
+    def _leave_sampler_out(self) -> None:
+        """On the sampler's thread, whose calls would otherwise fill most of the trace."""
+        if self._profiler is not None:
+            sys.setprofile(None)
+
     def _give_way(self, *_: Any, **__: Any) -> None:
         if not self._is_ours:
             self._is_over = True
@@ -112,9 +118,14 @@ class ProfilerWindow:
     @contextlib.contextmanager
     def _own_call(self) -> Iterator[None]:
         self._is_ours = True
+        is_silenced = "KINETO_LOG_LEVEL" not in os.environ
+        if is_silenced:
+            os.environ["KINETO_LOG_LEVEL"] = "6"  # or it logs each start and stop
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 yield
         finally:
             self._is_ours = False
+            if is_silenced:
+                del os.environ["KINETO_LOG_LEVEL"]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import gc
+import multiprocessing
 import os
 import platform
 import sys
@@ -42,7 +44,7 @@ _USAGE_BUDGET = 0.003  # of the time, for reading the system's counters
 class Recorder:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.active = self.is_tracing = False
+        self.active = self.is_tracing = self._has_given_up = False
         self.chores: list[Callable[[], None]] = []  # on the sampler's thread, a few times a second
         self.on_flush: list[Callable[[], None]] = []  # before each Usage is written
         self.on_fork: list[Callable[[], None]] = []
@@ -123,7 +125,14 @@ class Recorder:
             if windows or records:
                 self._writer.write([*self._tree.additions(), *records, *windows])
             if self._writer.error:
-                self.sampler.stop()
+                self._give_up(self._writer.error)
+
+    def _give_up(self, error: OSError) -> None:
+        if not self._has_given_up and multiprocessing.parent_process() is None:
+            message = f"torchpace: the recording ends here: {error.strerror}. The script goes on."
+            with contextlib.suppress(OSError, ValueError):
+                print(message, file=sys.stderr)
+        self._has_given_up = True
 
     def _do_chores(self) -> None:
         for chore in self.chores:

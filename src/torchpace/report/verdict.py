@@ -4,6 +4,7 @@ import textwrap
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job, Steps
+from torchpace.report.units import figure, printable
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import counted, duration
 
@@ -18,7 +19,8 @@ def verdict(job: Job, findings: list[Finding]) -> str:
     if not findings:
         is_brief = job.loop.hits < _FEWEST_HITS
         blocks.append("The run was too short to judge." if is_brief else "Nothing worth fixing.")
-    return _printable("\n\n".join(filter(None, [*blocks, "\n".join(job.problems)])))
+    text = "\n\n".join(filter(None, [*blocks, "\n".join(job.problems)]))
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def finding_text(number: int, found: Finding) -> str:
@@ -33,7 +35,7 @@ def finding_text(number: int, found: Finding) -> str:
         # Prose ends in a full stop. Code does not, and must not be wrapped.
         width = _WIDTH if line.endswith(".") else 10 * _WIDTH
         lines += textwrap.wrap(line, width, initial_indent=lead, subsequent_indent=" " * 8)
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _headline(job: Job) -> str:
@@ -44,7 +46,7 @@ def _headline(job: Job) -> str:
         pace = f"{duration(steps.mean_s)} a step"
     if steps.samples_per_s:
         together = f" over {len(job.trainers)} processes" if job.trainers[1:] else ""
-        pace += f", {steps.samples_per_s:,.{0 if steps.samples_per_s >= 10 else 1}f} samples/s{together}"
+        pace += f", {figure(steps.samples_per_s)} samples/s{together}"
     return f"{job.name}: {pace}     {_phases(steps)}".rstrip()
 
 
@@ -75,13 +77,8 @@ def _ranks(job: Job) -> str:
             duration(seconds or 0)
             for seconds in (rank.steps.mean_s, rank.computing_s, rank.communicating_s)
         )
-        rate = f"{rank.steps.samples_per_s:,.0f}" if rank.steps.samples_per_s else "unknown"
+        rate = figure(rank.steps.samples_per_s) if rank.steps.samples_per_s else "unknown"
         rows.append(f"  {rank.name:<18}{step:>10}{computing:>12}{waiting:>10}{rate:>12}")
     if len(job.ranks) > _MOST_RANKS:
         rows.append(f"  and {len(job.ranks) - _MOST_RANKS} more that wait longer, in the report")
     return "\n".join(rows)
-
-
-def _printable(text: str) -> str:
-    """A file name or a source line must not drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)

@@ -46,7 +46,7 @@ def check(job: Job) -> Iterator[Finding]:
     if not in_backward:
         advice = "Make this collective less often, or on one tensor that holds all the values."
     elif per_step >= 1.5 and len(job.trainers[0].log.notes(notes.OPTIMIZER)) < 2:
-        summary = f"Gradients are all-reduced {per_step:.0f} times a step, which takes {share:.0%} of the time"
+        summary = f"Gradients are all-reduced {per_step:.0f} times a step: {share:.0%} of the time"
         advice = (
             "with model.no_sync():    # around every forward and backward of a step but the last"
         )
@@ -79,7 +79,8 @@ def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
     on_gloo = traces.gpus_per_worker and traces.backend == "gloo"
     evidence = ""
     if traces.transfer_share is not None and traces.waiting_share is not None:
-        evidence = f"transfer {traces.transfer_share:.0%}, waiting {traces.waiting_share:.0%}, hidden parts included"
+        evidence = f"transfer {traces.transfer_share:.0%}, waiting {traces.waiting_share:.0%}"
+        evidence += ", with the parts that kernels hide"
     yield finding(
         f"Communication that nothing overlaps takes {share:.0%} of each step",
         'Between GPUs, use init_process_group("nccl").' if on_gloo else _LESS_OFTEN,

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torchpace.analysis.traces.evidence import TraceEvidence
 
 
-_ADVICE = "Use DistributedDataParallel, with one process for each GPU:\ntorchrun --nproc-per-node gpu SCRIPT"
+_ADVICE = "Use DistributedDataParallel:\ntorchrun --nproc-per-node gpu SCRIPT"
 
 
 def check(job: Job) -> Iterator[Finding]:

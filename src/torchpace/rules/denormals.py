@@ -25,7 +25,7 @@ def check(job: Job) -> Iterator[Finding]:
     slowed = 1 - 1 / (1 + denormal * (penalty.number - 1))
     share = job.share((arithmetic.seconds - (arithmetic.interpreter_s or 0)) * slowed)
     yield finding(
-        f"{denormal:.0%} of the weights and gradients are denormal, costing up to {share:.0%} of the time",
+        f"{denormal:.0%} of the numbers are denormal, and cost up to {share:.0%} of the time",
         "torch.set_flush_denormal(True), before the first operator runs",
         share,
         arithmetic.top_line,

@@ -35,7 +35,10 @@ def check(job: Job) -> Iterator[Finding]:
     drawing = sampled.where(lambda cost: cost.line and _DRAWS.search(cost.line.source)).top_line
     if twins[0].is_loader_worker:
         started_at = next((loader.site for loader in job.records(Loader) if loader.workers), None)
-        seed = "def worker_init_fn(_): info = get_worker_info(); info.dataset.rng = np.random.default_rng(info.seed)"
+        seed = (
+            "def worker_init_fn(_):\n"
+            "    get_worker_info().dataset.rng = np.random.default_rng(get_worker_info().seed)"
+        )
     else:
         started = job.note(notes.STARTED_PROCESS)
         started_at, seed = (

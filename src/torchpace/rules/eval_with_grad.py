@@ -12,9 +12,7 @@ from collections.abc import Iterator
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
-from torchpace.analysis.profile import Cost
 from torchpace.recording import schema, tallies
-from torchpace.recording.schema import Frame
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import counted, finding
 
@@ -28,7 +26,7 @@ def check(job: Job) -> Iterator[Finding]:
     calls = job.tally(tallies.CALLS_WITH_GRAPH, stage=stage)
     forward = job.loop.stage(stage).phase("forward")
     share = job.share(min(calls.total, forward.seconds))
-    callers = forward.by(_caller)
+    callers = forward.by(lambda cost: cost.model_caller)
     yield finding(
         f"Forward passes that build a graph which nothing uses take {share:.0%} of the time",
         "with torch.no_grad():    # around the evaluation loop",
@@ -36,13 +34,3 @@ def check(job: Job) -> Iterator[Finding]:
         next(iter(callers), None),
         evidence=f"{counted(calls.events, 'call')} with autograd on and no backward",
     )
-
-
-def _caller(cost: Cost) -> Frame | None:
-    """The user's line that called the model, not the one inside it."""
-    line = None
-    for frame in cost.stack:
-        if frame.function.endswith("_call_impl"):
-            return line
-        line = frame if frame.line else line
-    return line

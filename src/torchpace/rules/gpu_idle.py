@@ -33,7 +33,7 @@ def check(job: Job) -> Iterator[Finding]:
         return
     phase = max(("data", "other", "optimizer"), key=lambda phase: job.steps.phases[phase])
     advice = {
-        "data": 'Load in the background: torchpace.DataLoader(..., workers="auto", pin_memory=True)',
+        "data": 'torchpace.DataLoader(..., workers="auto", pin_memory=True)',
         "other": "Move this line's work out of the step, or onto the GPU.",
         "optimizer": f"torchpace run {job.name}    (a fused optimizer)",
     }[phase]
@@ -51,8 +51,9 @@ def check(job: Job) -> Iterator[Finding]:
 def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
     busy = traces.gpu_utilization
     if busy is not None and busy < _BUSY:
-        kernels = f"{traces.kernels_per_step:,.0f} kernels a step, {traces.mean_kernel_us or 0:.0f} us each"
-        is_launch_bound = (traces.mean_kernel_us or 0) < 100
+        kernel_us = traces.mean_kernel_us or 0
+        kernels = f"{traces.kernels_per_step:,.0f} kernels a step, {kernel_us:.0f} us each"
+        is_launch_bound = kernel_us < 100
         yield finding(
             f"The GPU is idle {1 - busy:.0%} of each step",
             _LAUNCH_BOUND

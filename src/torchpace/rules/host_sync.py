@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 _READS = re.compile(r"\.(item|cpu|tolist|numpy|nonzero|synchronize)\(|\b(float|int|bool)\(")
-_ADVICE = "Add up on the device, and read rarely:\ntotal += loss.detach()    # then total.item() once an epoch"
+_ADVICE = "Add up on the device, and read the sum once an epoch:\ntotal += loss.detach()"
 
 
 def check(job: Job) -> Iterator[Finding]:
@@ -47,7 +47,7 @@ def check(job: Job) -> Iterator[Finding]:
 def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
     costliest = traces.syncs[0] if traces.syncs else None
     yield finding(
-        f"Waiting for the GPU on the host leaves it idle up to {traces.sync_cost_share:.0%} of each step",
+        f"Synchronising leaves the GPU idle up to {traces.sync_cost_share:.0%} of each step",
         _ADVICE,
         traces.sync_cost_share,
         Frame(costliest.file, "", costliest.line or 0) if costliest and costliest.file else None,

@@ -118,4 +118,4 @@ def _advice(job: Job, profile: Profile) -> str:
         return (
             "It runs in the Python interpreter. Do it on whole tensors, or once outside the loop."
         )
-    return "It is not the model's arithmetic. Do it once outside the loop, less often, or in the background."
+    return "Do it once outside the loop, less often, or in the background."

@@ -34,7 +34,7 @@ def check(job: Job) -> Iterator[Finding]:
             share, min(from_disk * _DISK_FAULT_S, loop_s - (job.used("user_s") or 0)) / loop_s
         )
         yield finding(
-            f"Memory is being read back from disk: {from_disk / steps:,.0f} major page faults {per}",
+            f"Memory is read back from disk: {from_disk / steps:,.0f} page faults {per}",
             "The job does not fit in memory. Use fewer workers or a smaller batch, or free memory.",
             share,
             at,

@@ -57,6 +57,10 @@ def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
 
 
 def _advice(major: int) -> str:
-    if major >= _FIRST_WITH_BF16:
-        return 'with torch.autocast("cuda", dtype=torch.bfloat16):    # forward and loss; changes the numbers'
-    return 'with torch.autocast("cuda", dtype=torch.float16):    # and a GradScaler; changes the numbers'
+    dtype, needs = (
+        ("bfloat16", "") if major >= _FIRST_WITH_BF16 else ("float16", " and a GradScaler")
+    )
+    return (
+        f"Use mixed precision{needs} for the forward pass. It changes the numbers:\n"
+        f'with torch.autocast("cuda", dtype=torch.{dtype}):'
+    )

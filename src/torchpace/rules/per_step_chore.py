@@ -1,8 +1,9 @@
 """Housekeeping inside the loop takes a large share: collection, caches, checkpoints or logs.
 
 ## What it measures
-The sampled time of `gc.collect`, `empty_cache`, saving and copying models, plotting and logging,
-and the measured time of garbage collections that Python started itself.
+The sampled time of `gc.collect`, `empty_cache`, saving and copying models, plotting and logging;
+the measured time of garbage collections that Python started itself, and repeated evaluation when
+it takes 40% or more.
 
 ## Fix
 Remove the call, or make it once an epoch or every few hundred steps.
@@ -12,8 +13,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
-from torchpace.analysis.profile import Cost
+from torchpace.analysis.process import Total
+from torchpace.analysis.profile import Cost, Profile
+from torchpace.recording import tallies
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import duration, finding
 
@@ -58,7 +62,45 @@ _CHORES = (
 )
 
 
+_MOST_EVALUATION = 0.4
+
+
 def check(job: Job) -> Iterator[Finding]:
+    yield from _housekeeping(job)
+    yield from _evaluation(job)
+
+
+def _evaluation(job: Job) -> Iterator[Finding]:
+    """Also where the model stays in train mode, and only the lack of a graph tells."""
+    evaluating = job.loop.stage(stages.EVALUATION)
+    unmarked_s = 0.0
+    for model in job.models:
+        calls, learning = (
+            job.tally(name, model.number, stages.TRAINING)
+            for name in (tallies.CALLS, tallies.CALLS_WITH_GRAPH)
+        )
+        others = Total(calls.events - learning.events, calls.total - learning.total)
+        if (
+            learning.events
+            and others.total > 4 * learning.total
+            and others.mean > learning.mean / 4
+        ):
+            unmarked_s += others.total
+    share = job.share(evaluating.phase("forward").seconds + unmarked_s)
+    rounds = sum(period.evaluation_s > 0 for period in job.trainers[0].periods)
+    if share >= _MOST_EVALUATION and (unmarked_s or rounds > 2):
+        forward = (job.training if unmarked_s > evaluating.seconds else evaluating).phase("forward")
+        yield finding(
+            f"Evaluating the model takes {share:.0%} of the time",
+            "Evaluate less often, or on a fixed part of the validation set.",
+            share,
+            next(iter(forward.by(lambda cost: cost.model_caller)), None),
+            explains=["kernel-time"],
+            covers=Profile.pooled([forward, evaluating.phase("forward")]),
+        )
+
+
+def _housekeeping(job: Job) -> Iterator[Finding]:
     chores = job.loop.phase("other").by(_chore)
     for chore, profile in chores.items():
         share = job.share(profile.seconds)

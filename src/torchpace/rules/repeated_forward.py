@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from torchpace.analysis.job import Job
 from torchpace.recording import tallies
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 
 def check(job: Job) -> Iterator[Finding]:
@@ -28,6 +28,6 @@ def check(job: Job) -> Iterator[Finding]:
                 "Its input and weights have not changed: call it once and keep the output.",
                 share,
                 model.site,
-                evidence=f"{repeats.events:,} of {counted(calls.events, 'call')} repeat the one before",
+                evidence=f"{repeats.events:,} of {calls.events:,} calls repeat the one before",
                 explains=["kernel-time"],
             )

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _DECODERS = ("PIL.ImageFile", "torchvision.io", "torchaudio", "soundfile", "librosa", "imageio")
 _DECODING_CALL = re.compile(r"imread|imdecode|dcmread")
 _MANY_TENSORS = 5_000
+_CHEAP_SAMPLE_S, _SMALLEST_CHEAP_LOSS_S = 30e-6, 3.0
 
 
 def check(job: Job) -> Iterator[Finding]:
@@ -40,12 +41,16 @@ def check(job: Job) -> Iterator[Finding]:
         return
     lasting = _lasting_part(job, loader)
     share = job.share(waiting.seconds * lasting)
-    has_workers = bool(loader.workers or (loader.is_ours and job.workers))
+    in_sampler = waiting.where(_is_in_users_dataset).seconds > 0.5 * waiting.seconds
+    has_workers = bool(loader.workers or (loader.is_ours and job.workers)) and not in_sampler
     work = job.in_workers if has_workers else waiting
     fetchers = job.workers if has_workers else job.trainers
     fetch_s = sum(process.tally(tallies.FETCH).total for process in fetchers)
     if not work or (has_workers and fetch_s < 0.5 * waiting.seconds):
         return  # the wait is not for the dataset's work
+    samples = job.tally(tallies.BATCHES).total
+    if fetch_s < _CHEAP_SAMPLE_S * samples and waiting.seconds < _SMALLEST_CHEAP_LOSS_S:
+        return  # next to a tiny model even a bare loader shows, but it adds up only in a long run
     queued_s = sum(_run_queue_share(p) * p.tally(tallies.FETCH).total for p in fetchers)
     cpu_s = sum(process.tally(tallies.FETCH_CPU).total for process in fetchers)
     what, advice = _cause(job, work, loader, is_off_cpu=cpu_s + queued_s < 0.5 * fetch_s)
@@ -61,7 +66,7 @@ def check(job: Job) -> Iterator[Finding]:
         share,
         in_dataset.top_line if in_dataset.seconds > 0.3 * work.seconds else loader.site,
         evidence=parts(work.by(callee_name), work.seconds / (share or 1)),
-        explains=["gpu-idle"],
+        explains=["gpu-idle", "kernel-time"],
         covers=waiting,
     )
 
@@ -74,7 +79,7 @@ def _cause(job: Job, work: Profile, loader: Loader, is_off_cpu: bool) -> tuple[s
         return (
             "Waiting for storage in the dataset",
             "The dataset waits more than it computes. Copy the data to a local disk or load it "
-            f"once into memory, or overlap the waits with num_workers={max(4, 2 * loader.workers)}.",
+            f"once into memory, or overlap waits with num_workers={max(4, 2 * loader.workers)}.",
         )
     if part(work.where(_is_decoding)) > 0.3 and job.tally(tallies.PASSES, loader.number).events > 1:
         return (

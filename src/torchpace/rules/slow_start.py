@@ -51,7 +51,7 @@ def check(job: Job) -> Iterator[Finding]:
         share = profile.seconds / whole_s
         if profile.seconds >= shortest_s and share >= _SMALLEST_SHARE:
             yield finding(
-                f"{what} takes {duration(profile.seconds)} before the first step, {share:.0%} of the run",
+                f"{what} takes {duration(profile.seconds)} before any step: {share:.0%} of the run",
                 advice,
                 share,
                 profile.top_line,

@@ -88,7 +88,7 @@ def _cause(job: Job, trainer: ProcessRun, phase: str, line: Frame | None) -> tup
     if phase == "backward" and job.tally(tallies.KEPT_GRAPH).events:
         return (
             ", going back through an ever longer graph",
-            "Detach what is carried between steps (state = state.detach()), and drop retain_graph=True.",
+            "Drop retain_graph=True, and detach what steps carry over:\nstate = state.detach()",
         )
     if (trainer.used("thread_count") or 0) > 20:
         return ", as threads pile up", "Reuse one pool of threads, and close what each step opens."

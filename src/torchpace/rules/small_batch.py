@@ -55,7 +55,7 @@ def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
 
 def _finding(batch: float, share: float, at: Frame | None) -> Finding:
     return finding(
-        f"With {counted(batch, 'sample')} a batch, the fixed costs of a step take {share:.0%} of the time",
+        f"With {counted(batch, 'sample')} a batch, fixed costs take {share:.0%} of the time",
         f"Try batch_size={max(8 * round(batch), 32)}, with a higher learning rate. "
         "It changes training, and takes more memory.",
         share,

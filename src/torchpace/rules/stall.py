@@ -41,7 +41,8 @@ def check(job: Job) -> Iterator[Finding]:
     ):
         return
     places = [
-        f"{process.role} {process.pid} waits at {job.shown(cost.line.file)}:{cost.line.line}  {cost.line.source}"
+        f"{process.role} {process.pid} waits at "
+        f"{job.shown(cost.line.file)}:{cost.line.line}  {cost.line.source}"
         for process, cost in waits.items()
         if cost.line
     ]

@@ -39,7 +39,7 @@ def check(job: Job) -> Iterator[Finding]:
     }
     phase, line = worst = max(excess, key=lambda key: excess[key])
     queued = (slowest.used("run_queue_s") or 0) / (slowest.used("time_s") or 1)
-    why = f"it spends {duration(excess[worst] / slowest.steps)} a step more here, in the phase '{phase}'"
+    why = f"it spends {duration(excess[worst] / slowest.steps)} a step more here ({phase})"
     yield finding(
         f"The other ranks wait for rank {slowest.rank} {share:.0%} of the time",
         "Give every rank the same amount of work, and move what only one rank does (logging, "

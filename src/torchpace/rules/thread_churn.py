@@ -51,7 +51,7 @@ def check(job: Job) -> Iterator[Finding]:
             f"torchpace run {job.name}    (an OpenMP runtime that keeps its threads)",
             share,
             chosen.site if chosen else job.loop.phase("forward").top_line,
-            evidence=f"a team of {threads} on {runtime.text if runtime and runtime.text else 'OpenMP'} "
+            evidence=f"a team of {threads} on {runtime and runtime.text or 'OpenMP'} "
             "is resized as operators ask for fewer",
             explains=["kernel-time"],
         )

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _MANY_CALLS = 8
 _MANY_NODES, _MANY_NODES_PER_TENSOR = 150, 15
 _TINY_NODE_S = 1e-4
-_BATCH_IT = "Work on the whole batch at once, with indexing, broadcasting or torch.vmap, in place of the loop."
+_BATCH_IT = "Work on the whole batch at once, with indexing, broadcasting or torch.vmap."
 
 
 def check(job: Job) -> Iterator[Finding]:
@@ -44,9 +44,11 @@ def _populations(job: Job) -> Iterator[Finding]:
             share = job.share(calls.total)
             at_model = job.loop.phase("forward").where(lambda cost, at=model.site: at in cost.stack)  # type: ignore[misc]
             yield finding(
-                f"Evaluating {members:,.0f} variants of {model.name} one by one takes {share:.0%} of the time",
+                f"Evaluating {members:,.0f} variants of {model.name} one by one "
+                f"takes {share:.0%} of the time",
                 "Evaluate the whole population in one pass:\n"
-                f"es = torchpace.EvolutionStrategy(model, population={members:.0f}, sigma=0.1, lr=0.01)\n"
+                f"es = torchpace.EvolutionStrategy(model, population={members:.0f}, "
+                "sigma=0.1, lr=0.01)\n"
                 "es.step(inputs, loss)",
                 share,
                 model.site,

@@ -33,8 +33,8 @@ def check(job: Job) -> Iterator[Finding]:
         each for each in job.records(Loader) if job.tally(tallies.PADDING, each.number).events
     ]
     yield finding(
-        f"{padding.mean:.0%} of each batch is padding; computing on it takes up to {share:.0%} of the time",
-        "Pad each batch to its own longest sequence, in collate_fn, and batch like lengths together:\n"
+        f"{padding.mean:.0%} of each batch is padding, which takes up to {share:.0%} of the time",
+        "Pad each batch to its longest sequence, in collate_fn, and batch like lengths together:\n"
         "pad_sequence(sequences, batch_first=True)",
         share,
         padded[0].site if padded else next((model.site for model in job.models), None),

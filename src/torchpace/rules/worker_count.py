@@ -43,7 +43,7 @@ def check(job: Job) -> Iterator[Finding]:
     is_pinned = cores > 1 and loader.workers > 1 and {usage.cpus for usage in last_usages} == {1}
     if is_pinned and cpu_s < 0.7 * fetch_s:
         yield found(
-            f"The workers are confined to one core, and the loop waits {wait_share:.0%} of the time",
+            f"The workers share one core, and the loop waits {wait_share:.0%} of the time",
             "Free them: worker_init_fn=lambda _: os.sched_setaffinity(0, range(os.cpu_count())). "
             "OMP_PROC_BIND and KMP_AFFINITY are common causes.",
             wait_share * (1 - 1 / min(cores, loader.workers)),
@@ -60,7 +60,7 @@ def check(job: Job) -> Iterator[Finding]:
         )
     elif workers > cores and cpu_s > 0.3 * job.loop.seconds / len(job.trainers):
         yield found(
-            f"Too many workers: the training thread queues for a core {queued_share:.0%} of the time",
+            f"Too many workers: training queues for a core {queued_share:.0%} of the time",
             f"num_workers={max(cores // len(job.trainers) - 1, 1)}",
             queued_share,
             "oversubscription",
@@ -68,7 +68,7 @@ def check(job: Job) -> Iterator[Finding]:
     elif fetch_s < 0.5 * waiting.seconds:
         share = job.share(waiting.seconds - fetch_s)
         yield found(
-            f"Passing batches between processes costs more than making them: {share:.0%} of the time",
+            f"Passing batches from workers costs more than making them: {share:.0%} of the time",
             "num_workers=0",
             share,
         )

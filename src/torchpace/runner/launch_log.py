@@ -43,12 +43,10 @@ class LaunchLog:
             self._gpus, self._read_at_s = self._gpus or GpuMeter(), now_s
             self._writer.write(GpuLoad(round(now_s, 3), *load) for load in self._gpus.read())
 
-    def close(self, returncode: int, was_stopped: bool = False) -> OSError | None:
-        """The error that cut the recording short, if the disk filled."""
+    def close(self, returncode: int, was_stopped: bool = False) -> None:
         self._writer.write(
             [Note(notes.EXIT, self.elapsed_s, None, returncode, "stopped" * was_stopped)]
         )
         for suffix in (requests.STOP, requests.HALTED, requests.STEPPING, requests.SAVING):
             for path in self.folder.glob(f"*{suffix}"):
                 path.unlink(missing_ok=True)
-        return self._writer.error

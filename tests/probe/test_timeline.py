@@ -1,0 +1,49 @@
+import pytest
+
+from torchpace.probe import timeline as timeline_module
+from torchpace.recording.schema import BACKWARD, EVALUATION, OPTIMIZER, TRAINING
+
+
+class Clock:
+    now = 100.0
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(timeline_module, "perf_counter", lambda: clock.now)
+    return clock
+
+
+def test_windows_end_at_steps_and_hold_each_sample_under_its_tag(clock):
+    timeline = timeline_module.Timeline(knows_interpreter=True)
+    clock.now += 3
+    timeline.mark(OPTIMIZER)
+    for tag, node in ((EVALUATION, 7), (TRAINING, 8)):
+        timeline.switch(tag)
+        timeline.samples.append((clock.now + 0.1, node, 0.5, False, True))
+        clock.now += 0.5
+    timeline.mark(BACKWARD)
+    timeline.mark(OPTIMIZER)
+    clock.now += 0.1
+    start_up, step = timeline.windows()
+    assert (start_up.end_s, step.end_s, step.marks) == (3, 4, [0, 0, 1, 1])
+    assert dict(step.seconds) == {EVALUATION: 0.5, TRAINING: 0.5}
+    assert {(each.tag, each.node) for each in step.samples} == {(EVALUATION, 7), (TRAINING, 8)}
+    (tail,) = timeline.windows(everything=True)
+    assert (tail.marks, tail.seconds) == ([0, 0, 0, 0], [(TRAINING, 0.1)])
+
+
+@pytest.mark.parametrize("step_s", [1, 30])
+def test_a_month_makes_few_windows_and_loses_no_step(clock, step_s):
+    timeline = timeline_module.Timeline(knows_interpreter=True)
+    steps, windows = 0, []
+    while clock.now < 30 * 86_400:
+        # Steps stretch with age, only to keep the test short.
+        clock.now += max(step_s, clock.now / 5000)
+        windows += timeline.windows()
+        timeline.mark(OPTIMIZER)
+        steps += 1
+    windows += timeline.windows(everything=True)
+    assert sum(window.marks[OPTIMIZER] for window in windows) == steps
+    assert len(windows) < 5000

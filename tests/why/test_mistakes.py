@@ -1,0 +1,79 @@
+"""Real mistakes, watched end to end. Those that need a quiet machine are in the rules benchmark."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+GROUPS = [
+    ["slow-samples", "worker-restart", "wasted-padding", "debug-mode", "tiny-ops", "duplicate-rng"],
+    [
+        "stepwise-rnn",
+        "repeated-forward",
+        "dense-embedding",
+        "hot-line",
+        "lost-updates",
+        "recompiles",
+    ],
+]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the trials are forks")
+@pytest.mark.parametrize("rules", GROUPS)
+def test_each_mistake_is_named_at_its_line(python, rules):
+    trials = [f"{rule}:slow" for rule in rules]
+    done = python("-m", "benchmarks.mistakes.trial", *trials, env={"PYTHONPATH": str(ROOT)})
+    results = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [result["rule"] for result in results] == rules, done.stderr
+    assert [result["verdict"] for result in results if not result["at_line"]] == []
+
+
+BROKEN_EVOLUTION = """
+import numpy as np, torch, torch.multiprocessing as mp
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
+
+@torch.no_grad()
+def evolve(student, batches):
+    while True:
+        images = batches.get()
+        centre = parameters_to_vector(student.parameters())
+        for noise in torch.from_numpy(np.random.randn(20, len(centre))).float():
+            vector_to_parameters(centre + noise, student.parameters())
+            student(images)
+
+context = mp.get_context("fork")
+student, batches = torch.nn.Linear(8, 2).share_memory(), context.Queue()
+workers = [context.Process(target=evolve, args=(student, batches)) for _ in range(2)]
+for worker in workers: worker.start()
+for _ in range(200): batches.put(torch.randn(4, 8))
+for worker in workers: worker.join()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_evolution_that_hangs(script, torchpace_cli, tmp_path):
+    done = torchpace_cli("why", "--seconds", "14", "--json", "why.json", script(BROKEN_EVOLUTION))
+    lines = {
+        f["rule"]: f["line"] for f in json.loads((tmp_path / "why.json").read_text())["findings"]
+    }
+    assert (lines["lost-updates"], lines["stall"]) == (10, 7) and "duplicate-rng" in lines
+    assert "while the script still runs" in done.stderr
+
+
+MANY_TENSORS = """
+import resource, torch
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    items = [(torch.zeros(2), 0) for _ in range(2000)]
+    loader = torch.utils.data.DataLoader(items, 50, num_workers=1, multiprocessing_context="spawn")
+    list(loader)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on open files")
+def test_a_crash_while_sending_the_dataset(script, torchpace_cli):
+    done = torchpace_cli("why", script(MANY_TENSORS), check=False)
+    assert done.returncode == 1 and "Traceback" in done.stderr
+    assert "2,000 separate tensors" in done.stderr and "[dataset-transfer]" in done.stderr
