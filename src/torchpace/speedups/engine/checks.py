@@ -6,12 +6,17 @@ from torch.autograd import forward_ad
 from torchpace.speedups.engine.fallback import Unsupported
 
 NEWEST_KNOWN_TORCH = (2, 14)
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _C = torch._C
 
 
+def torch_release() -> tuple[int, ...]:
+    """Major and minor. Comparing `torch.__version__` itself would import a version parser."""
+    return tuple(map(int, torch.__version__.split(".")[:2]))
+
+
 def torch_is_newer_than_known() -> bool:
-    return tuple(map(int, torch.__version__.split(".")[:2])) > NEWEST_KNOWN_TORCH
+    return torch_release() > NEWEST_KNOWN_TORCH
 
 
 def require_known_torch() -> None:
@@ -25,7 +30,7 @@ def require_plain_cpu(*tensors: torch.Tensor | None, dtype: torch.dtype | None =
     for tensor in tensors:
         if tensor is None:
             continue
-        if type(tensor) not in _PLAIN_TYPES:
+        if type(tensor) not in PLAIN_TYPES:
             raise Unsupported(f"{type(tensor).__name__} in place of a plain tensor")
         if not tensor.is_cpu:
             raise Unsupported

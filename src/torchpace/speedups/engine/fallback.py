@@ -76,17 +76,18 @@ class Speedup:
             self.undo.callback(delattr, owner, attribute)
         setattr(owner, attribute, staticmethod(patched) if is_static else patched)
 
-    def override(self, operator: str, fast: Callable[..., Any]) -> None:
+    def override(self, operator: str, fast: Callable[..., Any]) -> Callable[[], None]:
         """Try `fast` as the CPU kernel of an aten operator, falling back as `replace` does.
 
         It runs below autograd, so graphs, saved tensors and transforms stay stock. Trailing
-        arguments at their defaults are not passed. Each call costs some microseconds more.
+        arguments at their defaults are not passed. Each call costs some microseconds more,
+        until the function that is returned puts the stock kernel back.
         """
         if not hasattr(torch.library, "get_kernel"):
             raise Unsupported("needs torch 2.9")
-        self.undo.enter_context(
-            stand_ins.kernel_for(operator, lambda stock: self._attempt(fast, stock, False))
-        )
+        withdraw = stand_ins.set_kernel(operator, lambda stock: self._attempt(fast, stock, False))
+        self.undo.callback(withdraw)
+        return withdraw
 
     def _attempt(
         self, fast: Callable[..., Any], stock: Callable[..., Any], runs_user_code: bool

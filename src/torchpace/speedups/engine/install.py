@@ -10,6 +10,7 @@ import torch
 
 from torchpace.boot.settings import Settings
 from torchpace.speedups.engine.catalog import Exactness, check_names, speedup_modules
+from torchpace.speedups.engine.checks import torch_release
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.ledger import Ledger
 
@@ -35,7 +36,7 @@ def attach(settings: Settings) -> Ledger:
     if _ledger is not None:
         return _ledger
     _ledger = Ledger(settings.folder)
-    if torch.__version__ < OLDEST_TORCH:
+    if torch_release() < OLDEST_TORCH:
         _ledger.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
         return _ledger
     for name, module in speedup_modules().items():

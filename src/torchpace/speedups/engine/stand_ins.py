@@ -1,10 +1,9 @@
 """What takes the place of a stock function or kernel, unnoticed by torch's compilers."""
 
-import contextlib
 import functools
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,6 +12,8 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from torchpace.boot.imports import when_imported
 
 Function = Callable[..., Any]
+# TorchScript knows a built-in by its id, and a kernel may be withdrawn while it is running.
+_kept_alive: list[object] = []
 
 
 def function_for(stock: Function, attempt: Function) -> Function:
@@ -35,16 +36,12 @@ def function_for(stock: Function, attempt: Function) -> Function:
     stand_in.__prepare_scriptable__ = lambda: stock  # type: ignore[attr-defined]
     if operator := torch.jit._builtins._find_builtin(stock):
         torch.jit._builtins._register_builtin(stand_in, operator)
-        _registered_by_id.append(stand_in)
+        _kept_alive.append(stand_in)
     return stand_in
 
 
-_registered_by_id: list[Function] = []  # kept alive, or another object could inherit the id
-
-
-@contextlib.contextmanager
-def kernel_for(operator: str, attempt_before: Callable[[Function], Function]) -> Iterator[None]:
-    """While open, `attempt_before(stock_kernel)` is the CPU kernel of aten's `operator`."""
+def set_kernel(operator: str, attempt_before: Callable[[Function], Function]) -> Function:
+    """Make `attempt_before(stock_kernel)` aten's CPU kernel, until the result is called."""
     stock = torch.library.get_kernel(f"aten::{operator}", "CPU")
     cpu = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
     attempt = attempt_before(functools.partial(stock.call_boxed, cpu))
@@ -64,7 +61,5 @@ def kernel_for(operator: str, attempt_before: Callable[[Function], Function]) ->
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         library.impl(operator, kernel, "CPU")
-    try:
-        yield
-    finally:
-        library._destroy()
+    _kept_alive.append(torch.library.get_kernel(f"aten::{operator}", "CPU"))
+    return library._destroy
