@@ -4,8 +4,9 @@ import importlib
 import pytest
 
 from torchpace.speedups.engine.catalog import speedup_modules
-from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.operators import compiled
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +27,13 @@ def sped_up():
         assert not ledger.details("turned off")
 
     return installed
+
+
+@pytest.fixture(scope="module")
+def layer_kernels():
+    """The operators' kernels, loaded at once and not after a count of calls."""
+    try:
+        compiled.register_width()
+    except Unsupported as reason:
+        pytest.skip(str(reason))
+    return compiled.KERNELS.load()

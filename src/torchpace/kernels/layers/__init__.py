@@ -1,0 +1,1 @@
+"""Kernels for single layers of a network. They take and give tensors in stock layouts."""

@@ -1,0 +1,91 @@
+"""How a convolution's batch is cut into slabs, and those are dealt to threads."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from torchpace.kernels.layers.convolving import Slabs
+from torchpace.kernels.layers.instructions import BYTES, WIDTH, Tables
+from torchpace.kernels.layers.packing import Packed
+from torchpace.kernels.layers.schedules import schedule_outputs, schedule_weights
+from torchpace.kernels.layers.windows import Filter, Pass, divide_up
+from torchpace.kernels.layers.winograd import POINTS, Patches, cut_into_patches
+from torchpace.kernels.team import Team
+
+_L2_BYTES = 384 << 10  # what a thread may expect to stay in its own cache
+_MOST_COPIED_WEIGHTS = 1 << 20  # over all threads
+
+
+class Plan(NamedTuple):
+    team: Team
+    work: list[Slabs]
+    scratch_bytes: int
+    copies: int  # of the weight gradient, for the caller to add up
+    tables: Tables
+
+
+@functools.lru_cache(maxsize=512)
+def plan_for(layer: Filter, kind: Pass, winograd: bool, images: int, team: Team) -> Plan:
+    positions, threads = layer.window.outputs, team.size
+    # With many weights, a slab needs enough rows to be worth reading them again.
+    rows = 384 if winograd else min(256, layer.weights // 128)
+    most = max(1, _L2_BYTES // (BYTES * layer.elements), divide_up(rows, positions))
+    may_part = (
+        kind is not Pass.WEIGHTS or winograd or layer.weights * threads <= _MOST_COPIED_WEIGHTS
+    )
+    work, tables, done = [], Tables(), 0
+    while done < images:
+        left = divide_up(images - done, WIDTH)
+        # Sharing a slab moves it between the cores' caches, so threads part wherever they can.
+        apart = may_part and left >= threads and 4 * (left // threads) * positions >= rows
+        at_once = threads if apart else 1
+        blocks = left // at_once // divide_up(left // at_once, most)
+        batch = range(done, min(images, done + (left - left % (blocks * at_once)) * WIDTH))
+        work.append(_slabs(layer, kind, winograd, batch, blocks, apart, threads, tables))
+        done = batch.stop
+    scratch_bytes = max(slabs.own_start + threads * slabs.own_step for slabs in work)
+    copies = threads if any(slabs.weight_step for slabs in work) else 1
+    return Plan(team, work, scratch_bytes, copies, tables)
+
+
+def _slabs(
+    layer: Filter,
+    kind: Pass,
+    winograd: bool,
+    batch: range,
+    blocks: int,
+    apart: bool,
+    threads: int,
+    tables: Tables,
+) -> Slabs:
+    window, summing, sharing = layer.window, kind is Pass.WEIGHTS, 1 if apart else threads
+    sides = [(layer.inputs, window.inputs), (layer.outputs, window.outputs)]
+    steps = (4 * window.taps, 4 * layer.weights // layer.outputs)
+    if kind is Pass.INPUTS:
+        sides, steps = sides[::-1], steps[::-1]
+    first = Packed.at(0, blocks, *sides[0])
+    second = Packed.at(first.end, blocks, *sides[1])
+    schedule_for = schedule_weights if summing else schedule_outputs
+    if winograd:
+        most = _patches_in_chunk(layer, summing)
+        patches, left, right = cut_into_patches(window, first, second, most, sharing, tables)
+        reads = np.arange(left.positions)[:, None]
+        schedule = schedule_for(reads, left, right, (4, 4 * layer.inputs), False, 1, tables)
+        weights = POINTS * layer.inputs * layer.outputs
+    else:
+        patches, weights = Patches(), layer.weights
+        reads = window.readers() if kind is Pass.INPUTS else window.reads()
+        schedule = schedule_for(reads, first, second, steps, layer.depthwise, sharing, tables)
+    own_step = POINTS * patches.point_bytes + (second.end if apart else 0)
+    weight_step = 4 * weights if summing and (apart or winograd) else 0
+    memory = (first, second, second.end, own_step, weight_step)
+    return Slabs(batch.start, batch.stop, summing, apart, *memory, schedule, patches)
+
+
+def _patches_in_chunk(layer: Filter, summing: bool) -> int:
+    if summing:
+        return 96  # each tile of sums ends by adding up its lanes, which long sums make rare
+    fitting = _L2_BYTES // (POINTS * BYTES * (layer.inputs + layer.outputs))
+    # Where not even a tile's worth fits the cache, it is better to read the weights less often.
+    return max(6, fitting - fitting % 3) if fitting >= 3 else 48

@@ -1,0 +1,168 @@
+"""Computes convolutions and their gradients with compiled kernels, where stock ones are slow.
+
+## What it does
+
+Stock torch multiplies padding as if it were data, pads few channels to many, and rearranges the
+weights at every call. Here each SIMD lane holds one image of the batch, taps on padding are left
+out, and the weights are read where they lie. Dense 3x3 layers use Winograd's F(2x2, 3x3), which
+needs four ninths of the products. All of it happens below autograd, so graphs, saved tensors and
+strides are stock.
+
+## When it applies
+
+To contiguous float32 tensors on an x86 CPU with AVX2, from torch 2.9: dense and depthwise layers
+in one to three dimensions, and the backward pass of transposed ones. The output and each gradient
+are decided one by one, from the shape, the CPU and the thread count.
+
+## Falls back
+
+For other dtypes, channels-last, other numbers of groups, and where oneDNN is turned off or set to
+a lower precision. Winograd's method gives way for results that are not finite, and for filters
+with masked taps, so that a masked input cannot leak into a result by rounding.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchpace.kernels.layers.windows import Axis, Filter, Pass, Window
+from torchpace.speedups.engine.catalog import Exactness
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.operators.compiled import (
+    WIDEST_REGISTER,
+    kernels_saving,
+    override,
+    register_width,
+    require_float32,
+    row_major,
+)
+from torchpace.speedups.operators.convolution_costs import Choice, choose
+
+EXACTNESS = Exactness.ROUNDING
+Sizes = Sequence[int]
+
+
+def install(speedup: Speedup) -> None:
+    # Not `convolution` itself: the smallest ones skip oneDNN, and should not pay for our call.
+    override(speedup, mkldnn_convolution=_forward, convolution_backward=_backward)
+
+
+class _Case(NamedTuple):
+    layer: Filter
+    output_shape: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...]  # of the layer's inputs, weight and outputs
+    choices: tuple[Choice | None, ...]  # for each pass
+
+
+@functools.lru_cache(maxsize=1024)
+def _case(
+    shape: Sizes, weight_shape: Sizes, groups: int, threads: int, *steps: int
+) -> _Case | None:
+    """`steps` are the strides, then the paddings, then the dilations."""
+    axes = len(shape) - 2
+    if len(steps) != 3 * axes or len(weight_shape) != len(shape) or min(*shape, *weight_shape) < 1:
+        return None
+    sizes = zip(shape[2:], weight_shape[2:])
+    window = Window(Axis.over(*size, *steps[axis::axes]) for axis, size in enumerate(sizes))
+    layer = Filter(shape[1], weight_shape[0], groups > 1, window)
+    fitting_groups = groups == 1 or groups == layer.inputs == layer.outputs
+    if not fitting_groups or layer.weight_shape != weight_shape or min(layer.output_shape) < 1:
+        return None
+    if min(map(math.prod, (layer.input_shape, layer.output_shape))) < WIDEST_REGISTER:
+        return None
+    output_shape = (shape[0], *layer.output_shape)
+    strides = tuple(row_major(tuple(each)) for each in (shape, weight_shape, output_shape))
+    choices = tuple(choose(layer, kind, shape[0], threads, register_width()) for kind in Pass)
+    return _Case(layer, output_shape, strides, choices)
+
+
+def _forward(
+    inputs: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    padding: Sizes,
+    stride: Sizes,
+    dilation: Sizes,
+    groups: int,
+) -> Tensor:
+    threads = torch.get_num_threads()
+    case = _case(inputs.shape, weight.shape, groups, threads, *stride, *padding, *dilation)
+    if not case or not (choice := case.choices[Pass.OUTPUTS]):
+        raise Unsupported
+    _require_ordinary((inputs.stride(), weight.stride()) == case.strides[:2], inputs, weight)
+    if bias is not None:
+        _require_ordinary(bias.shape == weight.shape[:1] and bias.is_contiguous(), bias)
+    return _compute("outputs", case.layer, choice, weight, inputs, weight, bias)
+
+
+def _backward(
+    gradient: Tensor,
+    inputs: Tensor,
+    weight: Tensor,
+    bias_shape: Sizes | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: int,
+    wanted: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    # A transposed layer is an ordinary one that is run from its outputs to its inputs.
+    before, after = (gradient, inputs) if transposed else (inputs, gradient)
+    threads = torch.get_num_threads()
+    case = _case(before.shape, weight.shape, groups, threads, *stride, *padding, *dilation)
+    if not case or after.shape != case.output_shape:
+        raise Unsupported
+    for_inputs = wanted[0] and case.choices[Pass.OUTPUTS if transposed else Pass.INPUTS]
+    for_weights = wanted[1] and case.choices[Pass.WEIGHTS]
+    if not (for_inputs or for_weights):
+        raise Unsupported
+    strides = (case.strides[2 if transposed else 0], case.strides[1])
+    _require_ordinary((inputs.stride(), weight.stride()) == strides, gradient, inputs, weight)
+
+    gradient = gradient.contiguous()
+    results: list[Tensor | None] = [None, None, None]
+    if for_inputs:
+        name = "outputs" if transposed else "input_gradient"
+        results[0] = _compute(name, case.layer, for_inputs, weight, gradient, weight)
+    if for_weights:
+        pair = (gradient, inputs) if transposed else (inputs, gradient)
+        results[1] = _compute("weight_gradient", case.layer, for_weights, weight, *pair)
+    if wanted[2]:
+        results[2] = gradient.sum(0).flatten(1).sum(1)
+    missing = [want and result is None for want, result in zip(wanted, results)]
+    if any(missing):  # asked for only these, we decline above
+        rest = torch.ops.aten.convolution_backward.default(
+            gradient, inputs, weight, bias_shape, stride, padding, dilation,
+            transposed, output_padding, groups, missing,
+        )  # fmt: skip
+        results[missing.index(True)] = rest[missing.index(True)]
+    return tuple(results)
+
+
+def _require_ordinary(laid_out: bool, *tensors: Tensor) -> None:
+    require_float32(*tensors)
+    if not laid_out:
+        raise Unsupported("channels-last or strided tensors")
+    precision = torch._C._get_fp32_precision_getter("mkldnn", "conv")
+    if not torch._C._get_mkldnn_enabled() or precision not in ("none", "ieee"):
+        raise Unsupported("the script set oneDNN's options")
+
+
+def _compute(name: str, layer: Filter, choice: Choice, weight: Tensor, *tensors: Any) -> Tensor:
+    kernel = getattr(kernels_saving(choice.saved_us), name)
+    if choice.winograd and _is_masked(weight):
+        raise Unsupported("masked filters")
+    result = kernel(layer, choice.winograd, *tensors)
+    if choice.winograd and not math.isfinite(result.sum()):
+        raise Unsupported("values that are not finite")
+    return result
+
+
+def _is_masked(weight: Tensor) -> bool:
+    return int(weight[0].count_nonzero()) < 8.5 * weight.shape[1]

@@ -1,0 +1,1 @@
+"""What the speed-ups of single operators share, and how each decides whether to act."""
