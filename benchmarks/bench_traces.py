@@ -1,17 +1,16 @@
 """`view --json` against torch-tb-profiler and Holistic Trace Analysis, as whole processes.
 
-Cases: cpu, gpu, old, hta, scale. The large traces are made once, under data/traces.
+Cases: cpu, gpu, old, hta, scale, timeline. The large traces are made once, under data/traces.
 """
 
 import argparse
 import functools
 import gzip
-import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -23,6 +22,7 @@ PUBLIC = ROOT.parent / "shared" / "traces"
 LARGEST = PUBLIC / "HolisticTraceAnalysis" / "v100_nccl_memory" / "rank1.pt.trace.json.gz"
 OLD = PUBLIC / "kineto" / "resnet50_workers0" / "worker0.1623143089861.pt.trace.json.gz"
 MADE = ROOT / "data" / "traces"
+OUTPUT = MADE / "output.html"
 
 # Only what TensorBoard does before it builds any view.
 PLUGIN = """
@@ -37,6 +37,16 @@ analysis = TraceAnalysis(trace_dir=os.path.dirname(sys.argv[1]), include_last_pr
 analysis.get_temporal_breakdown(visualize=False)
 analysis.get_comm_comp_overlap(visualize=False)
 """
+ZOOM_IN = """() => {
+    const [card] = state.cards;
+    return [card.spans.count, Array.from({ length: 40 }, () => {
+        const started = performance.now();
+        card.zoom(0.8);
+        card.canvas.draw();
+        card.canvas.context.getImageData(0, 0, 1, 1);
+        return performance.now() - started;
+    })];
+}"""
 SHIFTED = re.compile(r'("ts": |"[Ee]xternal id": |"correlation": |"id": |ProfilerStep#)(\d+)')
 
 
@@ -99,8 +109,7 @@ def run(command: list[str], watch_memory: bool = False) -> float:
 
 
 def ours(trace: Path, option: str = "--json") -> list[str]:
-    output = os.path.join(tempfile.gettempdir(), "torchpace-benchmark-output")
-    return [*TORCHPACE, "view", str(trace), option, output, "--no-open"]
+    return [*TORCHPACE, "view", str(trace), option, str(OUTPUT), "--no-open"]
 
 
 def versus(peer: str, script: str, trace: Path, rounds: int) -> None:
@@ -127,9 +136,27 @@ def scale() -> None:
         print(" | ".join(cells), flush=True)
 
 
+def timeline() -> None:
+    """Frames while zooming in from the whole trace, drawn and read back, without a GPU."""
+    from playwright.sync_api import sync_playwright
+
+    run(ours(repeated(LARGEST, 9), "--html"))
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        started = time.perf_counter()
+        page.goto(f"{OUTPUT.as_uri()}#view=Timeline")
+        page.wait_for_selector("#panels[aria-busy=false]")
+        opened_s = time.perf_counter() - started
+        count, frames_ms = page.evaluate(ZOOM_IN)
+    print(
+        f"timeline of {count:,} spans | opens in {opened_s:.1f} s | a frame takes"
+        f" {statistics.median(frames_ms):.0f} ms, at worst {max(frames_ms):.0f} ms"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["cpu", "gpu", "old", "hta", "scale"])
+    parser.add_argument("cases", nargs="*", default=[])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     MADE.mkdir(parents=True, exist_ok=True)
@@ -140,8 +167,9 @@ def main() -> None:
         "old": lambda: plugin(repeated(OLD, 3)),
         "hta": lambda: versus("Holistic Trace Analysis", HTA, LARGEST, options.rounds),
         "scale": scale,
+        "timeline": timeline,
     }
-    for case in options.cases:
+    for case in options.cases or cases:
         if case != "cpu" and not PUBLIC.exists():
             print(f"{case}: skipped, as {PUBLIC} is absent")
         else:

@@ -3,10 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Literal
 
 import msgspec
 
+from torchpace.analysis.job import Job
+from torchpace.analysis.job_summary import JobSummary
+from torchpace.analysis.profile import TRAINING
 from torchpace.analysis.traces.summary import Measured, summed_over_steps
 
 
@@ -22,7 +26,7 @@ Costs = dict[str, Cost]
 
 
 @dataclass(frozen=True)
-class Profile:
+class Outline:
     """One run, reduced to what can be compared."""
 
     name: str
@@ -71,7 +75,7 @@ class Comparison(msgspec.Struct, frozen=True):
     tables: dict[str, list[Change]]
 
 
-def compare(a: Profile, b: Profile) -> Comparison:
+def compare(a: Outline, b: Outline) -> Comparison:
     is_per_sample = bool(a.samples_per_step and b.samples_per_step)
     a_size, b_size = (side.samples_per_step or 1 if is_per_sample else 1 for side in (a, b))
     worker_ratio = (b.step_us / b_size) / (a.step_us / a_size)
@@ -82,6 +86,10 @@ def compare(a: Profile, b: Profile) -> Comparison:
     if not is_per_sample:
         notes.append(
             "The batch sizes are not known, so they are taken as equal: see --batch-sizes."
+        )
+    if ("lines" in a.tables) != ("lines" in b.tables):
+        notes.append(
+            "Only one side is a trace: it bears the profiler's cost, and counts only tensors."
         )
     return Comparison(
         _side(a),
@@ -98,16 +106,16 @@ def compare(a: Profile, b: Profile) -> Comparison:
     )
 
 
-def _side(profile: Profile) -> Side:
-    samples = profile.samples_per_step
+def _side(outline: Outline) -> Side:
+    samples = outline.samples_per_step
     return Side(
-        profile.name,
-        profile.step_count,
-        profile.step_us,
+        outline.name,
+        outline.step_count,
+        outline.step_us,
         samples,
-        profile.ranks,
-        samples * profile.ranks / profile.step_us * 1e6 if samples else None,
-        profile.peak_memory_bytes,
+        outline.ranks,
+        samples * outline.ranks / outline.step_us * 1e6 if samples else None,
+        outline.peak_memory_bytes,
     )
 
 
@@ -122,7 +130,7 @@ def _changes(a: Costs, b: Costs, a_size: float, b_size: float) -> list[Change]:
     return sorted(changes, key=lambda change: -abs(change.difference_us))
 
 
-def profile_of_traces(name: str, traces: Sequence[Measured]) -> Profile:
+def outline_of_traces(name: str, traces: Sequence[Measured]) -> Outline:
     summaries = [measured.summary for measured in traces]
     # A trace without step marks still holds one step for each update of the weights.
     steps = [s.step_count if s.has_steps else s.batches_per_step or 1 for s in summaries]
@@ -145,7 +153,7 @@ def profile_of_traces(name: str, traces: Sequence[Measured]) -> Profile:
     samples = [summary.samples_per_step for summary in summaries]
     memories = [memory for summary in summaries for memory in summary.memory]
     on_gpu = [memory for memory in memories if memory.device != "CPU"]
-    return Profile(
+    return Outline(
         name,
         step_count,
         sum(summary.mean_step_us * summary.step_count for summary in summaries) / step_count,
@@ -161,5 +169,35 @@ def profile_of_traces(name: str, traces: Sequence[Measured]) -> Profile:
             "operators_on_host": in_steps("operators_in_steps", "host_self_us"),
             "operators_on_device": in_steps("operators_in_steps", "device_self_us"),
             "kernels": in_steps("kernels_in_steps", "total_us"),
+        },
+    )
+
+
+def outline_of_job(name: str, job: Job, summary: JobSummary, traced: Outline | None) -> Outline:
+    """Operators and kernels come from the recording's traces, if it has any."""
+    steps = job.steps
+    # Ranks run side by side, but the runs of a shell loop do not.
+    own_rates = sum(rank.steps.samples_per_s or 0 for rank in job.ranks)
+    ranks = len(job.trainers) or 1
+    if own_rates and steps.samples_per_s:
+        ranks = max(round(ranks * steps.samples_per_s / own_rates), 1)
+    step_us = (steps.mean_s or 0) * 1e6
+    lines: Costs = defaultdict(Cost)
+    # By their text, because an edit between the two runs moves line numbers.
+    for frame, part in job.loop.stage(TRAINING).by_line().items():
+        key = f"{PurePath(frame.file).name}: {frame.source}"
+        lines[key] = Cost(lines[key].us + part.seconds * 1e6 / (job.total_steps or 1))
+    tables = traced.tables if traced else {}
+    return Outline(
+        name,
+        steps.count,
+        step_us,
+        round(steps.samples_per_s * step_us / 1e6 / ranks, 1) if steps.samples_per_s else None,
+        ranks,
+        max((process.memory_bytes or 0 for process in summary.processes), default=0) or None,
+        {
+            "phases": {phase: Cost(share * step_us) for phase, share in steps.phases.items()},
+            "lines": dict(lines),
+            **{name: costs for name, costs in tables.items() if name != "phases"},
         },
     )

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from torchpace.cli.failure import Failure
 from torchpace.machine.cores import available_cores
+from torchpace.recording.reader import BadRecording, is_recording, read_recording
 from torchpace.report import units
 from torchpace.report.gathering import gather, unpacked_bytes
 from torchpace.trace.files import TraceFile, find_traces
@@ -26,8 +27,14 @@ def load(path: Path, *, with_detail: bool = False, timeline_spans: int = 0) -> C
     path = path.expanduser()
     if not os.path.exists(path):
         raise Failure(f"{path} does not exist")
-    files = find_traces(path)
-    if not files:
+    try:
+        recording = read_recording(path) if is_recording(path) else None
+    except BadRecording as error:
+        raise Failure(str(error)) from error
+    files = [
+        file for root in (recording.folders if recording else [path]) for file in find_traces(root)
+    ]
+    if not files and not recording:
         raise Failure(f"{path} holds no recording and no profiler trace")
 
     gc.disable()  # millions of objects come and go, and none is in a cycle
@@ -41,15 +48,19 @@ def load(path: Path, *, with_detail: bool = False, timeline_spans: int = 0) -> C
             on_progress=on_progress,
         )
     problems = [units.printable(f"{file} {cause}") for file, cause in gathered.problems]
-    if not gathered.traces:
+    if not gathered.traces and not recording:
         raise Failure("\n".join(problems))
     for problem in problems:
         print(f"torchpace: {problem}", file=sys.stderr)
 
-    from torchpace.report.contents import Contents, judge_runs
+    from torchpace.analysis.job import Job
+    from torchpace.report import contents
+    from torchpace.rules.engine.diagnosis import diagnose
 
-    title = units.printable(path.resolve().name)
-    return Contents(title, judge_runs(gathered), gathered.problems)
+    if recording:
+        job = Job(recording)
+        return contents.of_recording(job, diagnose(job), gathered)
+    return contents.of_traces(units.printable(path.resolve().name), gathered)
 
 
 @contextlib.contextmanager

@@ -78,7 +78,12 @@ def write_page(path: Path | None, page: str, should_open: bool) -> Path:
 def say(lines: list[str], json_path: Path | None) -> None:
     stream = sys.stderr if json_path == STANDARD_OUTPUT else sys.stdout
     encoding = stream.encoding or "utf-8"
-    print("\n".join(lines).encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+    try:
+        print(
+            "\n".join(lines).encode(encoding, "replace").decode(encoding), file=stream, flush=True
+        )
+    except BrokenPipeError:  # `| head` must not cost the files that are still to be written
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _has_browser() -> bool:

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from torchpace.analysis.comparison import Comparison
+from torchpace.analysis.job_summary import JobSummary
 from torchpace.analysis.traces.distributed import Distributed
 from torchpace.analysis.traces.summary import TraceSummary, summed_over_steps
 from torchpace.report.contents import Contents
@@ -41,11 +42,16 @@ class Unreadable(Struct):
 
 
 class Document(Struct):
-    """A torchpace report. Findings come largest gain first. From `diff`, the rest describes B."""
+    """A torchpace report.
+
+    Findings come largest gain first, a recording's before its traces'. From `diff`, all other
+    keys describe B.
+    """
 
     format: Literal[1]
     steps: Steps
     findings: list[ReportedFinding]
+    recording: JobSummary | None
     traces: list[TraceSummary]
     distributed: list[Distributed]
     unreadable: list[Unreadable]
@@ -54,11 +60,22 @@ class Document(Struct):
 
 def render_json(contents: Contents, comparison: Comparison | None = None) -> bytes:
     traces = [summary for run in contents.runs for summary in run.summaries]
-    findings = [_reported(each, run.name) for run in contents.runs for each in run.findings]
+    findings = [
+        _reported(each, run.name) for run in contents.runs for each in contents.new_findings(run)
+    ]
+    findings.sort(key=lambda finding: -(finding.share or 0))
+    if recorded := contents.recorded:
+        findings[:0] = [_reported(each, None) for each in recorded.findings]
+        steps = Steps(
+            recorded.job.steps.count, recorded.job.steps.mean_s, recorded.job.steps.phases
+        )
+    else:
+        steps = _steps_of_traces(traces)
     document = Document(
         format=1,
-        steps=_steps_of_traces(traces),
-        findings=sorted(findings, key=lambda finding: -(finding.share or 0)),
+        steps=steps,
+        findings=findings,
+        recording=recorded and recorded.summary,
         traces=traces,
         distributed=[run.distributed for run in contents.runs if run.distributed],
         unreadable=[Unreadable(*problem) for problem in contents.problems],

@@ -11,7 +11,7 @@ def finding_panel(findings: list[Finding]) -> Findings:
                 each.rule,
                 each.summary,
                 each.advice,
-                f"up to {each.gain_bound:.2g}x" if each.gain_bound else "",
+                _gain(each),
                 each.evidence,
                 each.file,
                 each.line,
@@ -20,3 +20,8 @@ def finding_panel(findings: list[Finding]) -> Findings:
             for each in findings
         ]
     )
+
+
+def _gain(finding: Finding) -> str:
+    bound = None if finding.is_urgent else finding.gain_bound
+    return f"up to {bound:.{0 if bound >= 10 else 1}f}x" if bound else ""

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from torchpace.trace.batch import batches
 from torchpace.trace.files import TraceFile
-from torchpace.trace.parallel import MAX_PROCESSES, batches
+from torchpace.trace.parallel import mapped
 from torchpace.trace.problem import TraceError
 
 if TYPE_CHECKING:
@@ -44,34 +46,27 @@ def gather(
     sizes = [unpacked_bytes(file) for file in files]
     spans_each = -(-timeline_spans // max(len(files), 1))
     measure = functools.partial(_measure, with_detail=with_detail, timeline_spans=spans_each)
-    total, done = max(sum(sizes), 1), 0
+    total = max(sum(sizes), 1)
+    done = [part / total for part in itertools.accumulate(sizes, initial=0)]
+    results: list[Measured | Problem] = []
 
-    def one_by_one() -> Iterator[Measured | Problem]:
-        for file, size in zip(files, sizes):
-            yield measure(
-                file,
-                processes if size > WORTH_SHARING_BYTES else 1,
-                lambda share, size=size: on_progress((done + share * size) / total),
-            )
+    def show(share_of_file: float) -> None:
+        on_progress(done[len(results)] + share_of_file * sizes[len(results)] / total)
 
-    gathered = Gathered([], [])
-    with contextlib.ExitStack() as stack:
-        results = one_by_one()
-        is_many = len(files) >= 2 * processes > 2 and total > WORTH_SHARING_BYTES
-        if is_many and max(sizes) < SMALL_FILE_BYTES:
-            from concurrent.futures import ProcessPoolExecutor
-
-            pool = ProcessPoolExecutor(min(processes, MAX_PROCESSES))
-            stack.callback(pool.shutdown, cancel_futures=True)
-            results = pool.map(measure, files)
-        for result, size in zip(results, sizes):
-            if isinstance(result, Problem):
-                gathered.problems.append(result)
-            else:
-                gathered.traces.append(result)
-            done += size
-            on_progress(done / total)
-    return gathered
+    is_many = len(files) >= 2 * processes > 2 and total > WORTH_SHARING_BYTES
+    if is_many and max(sizes) < SMALL_FILE_BYTES:
+        # If one of these processes dies, the loop below takes over.
+        every_file = functools.partial(iter, files)
+        with contextlib.suppress(TraceError), mapped(measure, every_file, processes) as stream:
+            for result in stream:
+                show(1)
+                results.append(result)
+    for file, size in list(zip(files, sizes))[len(results) :]:
+        results.append(measure(file, processes if size > WORTH_SHARING_BYTES else 1, show))
+    return Gathered(
+        [result for result in results if not isinstance(result, Problem)],
+        [result for result in results if isinstance(result, Problem)],
+    )
 
 
 def unpacked_bytes(file: TraceFile) -> int:

@@ -1,14 +1,16 @@
 """Which views a report has."""
 
-from torchpace.report import page, trace_views
+from torchpace.report import page, recording_views, trace_views
 from torchpace.report.contents import Contents
 from torchpace.report.panels import Subject, View
 
 
 def lay_out(contents: Contents) -> tuple[list[View], list[Subject]]:
     notes = [f"{file} {cause}." for file, cause in contents.problems]
-    return [], [subject for run in contents.runs for subject in trace_views.subjects(run, notes)]
+    views = recording_views.views(contents.recorded, notes) if contents.recorded else []
+    return views, [subject for run in contents.runs for subject in trace_views.subjects(run, notes)]
 
 
 def render_html(contents: Contents) -> str:
-    return page.render_page(contents.title, *lay_out(contents))
+    directory = contents.recorded.job.directory if contents.recorded else ""
+    return page.render_page(contents.title, *lay_out(contents), directory)

@@ -6,10 +6,10 @@ import os
 import re
 import string
 import sys
-import zlib
 from pathlib import Path
 
 import msgspec
+from zlib_ng import zlib_ng
 
 from torchpace.report.panels import Findings, Flame, Subject, View
 
@@ -30,8 +30,11 @@ SCRIPTS = (
 FRAME_FILE = re.compile(r"^(.+)\(\d+\): ", re.MULTILINE)
 
 
-def render_page(title: str, views: list[View], subjects: list[Subject]) -> str:
-    """`views` are always listed; a subject's are listed while the switcher is on it."""
+def render_page(title: str, views: list[View], subjects: list[Subject], directory: str = "") -> str:
+    """`views` are always listed; a subject's are listed while the switcher is on it.
+
+    Relative source paths are looked for in `directory`, then as Python would look.
+    """
     everything = [*views, *(view for subject in subjects for view in subject.views)]
     distinct = {id(view): view for view in everything}  # a run's workers share some
     numbers = {identity: number for number, identity in enumerate(distinct)}
@@ -45,8 +48,8 @@ def render_page(title: str, views: list[View], subjects: list[Subject]) -> str:
             {"run": each.run, "worker": each.worker, "span": each.span, "views": listed(each.views)}
             for each in subjects
         ],
-        "sources": _find_sources(set().union(*map(_files_named, distinct.values()))),
-        "packs": [zlib.compress(msgspec.json.encode(v.panels), 1) for v in distinct.values()],
+        "sources": _find_sources(set().union(*map(_files_named, distinct.values())), directory),
+        "packs": [zlib_ng.compress(msgspec.json.encode(v.panels), 2) for v in distinct.values()],
     }
     return string.Template(_asset("page.html")).substitute(
         title=html.escape(title),
@@ -86,9 +89,9 @@ def _files_named(view: View) -> set[str]:
     return {file for file in files if file}
 
 
-def _find_sources(files: set[str]) -> dict[str, str]:
+def _find_sources(files: set[str], directory: str) -> dict[str, str]:
     """Where the relative paths are on this machine; the profiler cuts sys.path off them."""
-    roots = [Path.cwd(), *(Path(entry) for entry in sys.path if entry)]
+    roots = [Path(root) for root in (directory, "", *sys.path)]
     found = {}
     for file in sorted(files):
         if not Path(file).is_absolute():

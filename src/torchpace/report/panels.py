@@ -62,6 +62,7 @@ class Tiles(Struct, tag="tiles"):
 class Series(Struct):
     name: str
     values: Sequence[float | None]
+    x: Sequence[float] = ()  # of a line
 
 
 class Bars(Struct, tag="bars"):
@@ -75,7 +76,6 @@ class Bars(Struct, tag="bars"):
 
 class Lines(Struct, tag="lines"):
     title: str
-    x: Sequence[float]
     x_title: str
     series: list[Series]
     unit: str
@@ -163,7 +163,7 @@ def filled(*panels: Panel | None) -> list[Panel]:
     for panel in panels:
         if isinstance(panel, Tabs):
             panel = Tabs([each for each in panel.tables if each.rows])
-        contents = ("rows", "tables", "lines", "tiles", "categories", "x", "names")
+        contents = ("rows", "tables", "lines", "tiles", "categories", "series", "names")
         if panel is not None and all(len(getattr(panel, name, " ")) for name in contents):
             kept.append(panel)
     return kept

@@ -20,10 +20,8 @@ MOST_ROWS = 5
 
 
 def pace(trace: TraceSummary) -> str:
-    text = units.duration(trace.mean_step_us) + (" a step" if trace.has_steps else " traced")
-    if trace.samples_per_step and trace.mean_step_us:
-        text += f", {units.figure(trace.samples_per_step / trace.mean_step_us * 1e6)} samples/s"
-    return text
+    rate = trace.mean_step_us and (trace.samples_per_step or 0) / trace.mean_step_us * 1e6
+    return units.pace(trace.mean_step_us, rate, "a step" if trace.has_steps else "traced")
 
 
 def describe_traces(traces: list[TraceSummary]) -> list[str]:

@@ -198,10 +198,15 @@ def _memory(trace: TraceSummary, detail: TraceDetail) -> list[Panel]:
     curves = [
         Lines(
             f"{curve.device} over time",
-            [time_us / 1000 for time_us in curve.time_us],
             "ms",
-            [Series("Allocated", curve.allocated_bytes)]
-            + [Series("Reserved", curve.reserved_bytes)] * any(curve.reserved_bytes),
+            [
+                Series(name, values, [time_us / 1000 for time_us in curve.time_us])
+                for name, values in (
+                    ("Allocated", curve.allocated_bytes),
+                    ("Reserved", curve.reserved_bytes),
+                )
+                if any(values)
+            ],
             "bytes",
             stepped=True,
         )

@@ -8,6 +8,11 @@ def duration(us: float) -> str:
     return f"{figure(us)} us"
 
 
+def pace(step_us: float, samples_per_s: float | None, of: str = "a step") -> str:
+    rate = f", {figure(samples_per_s)} samples/s" if samples_per_s else ""
+    return f"{duration(step_us)} {of}{rate}"
+
+
 def size(count: float) -> str:
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
         if abs(count) >= 2**power:

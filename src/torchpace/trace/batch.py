@@ -3,17 +3,21 @@
 It needs no NumPy, so that helper processes start quickly and work while the parent imports it.
 """
 
+import functools
 import itertools
 import struct
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchpace.trace import repair
 from torchpace.trace.events import Event
 from torchpace.trace.kinds import DEVICE_WORK, Kind, kind_of_category
-from torchpace.trace.pieces import Piece
+from torchpace.trace.parallel import mapped
+from torchpace.trace.pieces import Piece, pieces
 
 MEMORY_FIELDS = (
     "device_type",
@@ -58,7 +62,7 @@ class Spans(NamedTuple):
     duration_us: bytes
     external: bytes
     correlation: bytes
-    details: Coded | None  # DeviceWork's fields, or an operator's shapes, types and stack
+    details: Coded | None  # DeviceWork's fields, or an operator's inputs and stack
 
 
 class Allocations(NamedTuple):
@@ -75,6 +79,10 @@ class Batch(NamedTuple):
     share_read: float
     metadata: bytes
     truncated: bool
+
+
+def batches(path: Path, processes: int = 1) -> AbstractContextManager[Iterator[Batch]]:
+    return mapped(to_batch, functools.partial(pieces, path), processes)
 
 
 def to_batch(piece: Piece) -> Batch:
@@ -113,9 +121,13 @@ def _spans(kind: Kind, events: list[Event]) -> Spans:
         arguments = [event.args for event in events]
         external = _packed([each.external for each in arguments])
         if any(each.shapes or each.old_shapes or each.stack for each in arguments):
+            # Raw JSON cannot be hashed, and one join is much cheaper than two copies.
+            join = b"\0".join
             details = _coded(
-                (bytes(each.shapes or each.old_shapes), bytes(each.types), each.stack)
-                for each in arguments
+                [
+                    (join((each.shapes or each.old_shapes, each.types)), each.stack)
+                    for each in arguments
+                ]
             )
     elif kind == Kind.RUNTIME:
         is_old = events[0].cat == "Runtime"

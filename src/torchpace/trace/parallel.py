@@ -1,69 +1,91 @@
-"""Share the pieces of a large trace among processes; JSON decoding holds the GIL."""
+"""Share reading among processes, because JSON decoding holds the GIL."""
 
 import contextlib
 import gc
 import itertools
+import os
+import queue
 import signal
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
-from torchpace.trace.batch import Batch, to_batch
-from torchpace.trace.pieces import pieces
 from torchpace.trace.problem import TraceError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 MAX_PROCESSES = 8
 
 
 @contextlib.contextmanager
-def batches(path: Path, processes: int = 1) -> Iterator[Iterator[Batch]]:
-    """The file's batches in order. With several processes, work on them starts at once."""
+def mapped(
+    work: Callable[[Item], Result], items: Callable[[], Iterable[Item]], processes: int
+) -> Iterator[Iterator[Result]]:
+    """`map(work, items())`. Several processes start on it at once, and take turns.
+
+    Each makes all the items for itself: reading a file again is cheaper than being sent it.
+    """
     if processes < 2:
-        yield map(to_batch, pieces(path))
+        yield map(work, items())
         return
 
     import multiprocessing
 
     count = min(processes, MAX_PROCESSES)
-    queues: list[Any] = [multiprocessing.Queue(256) for _ in range(count)]
-    helpers = [
-        multiprocessing.Process(target=_help, args=(path, turn, count, queue), daemon=True)
-        for turn, queue in enumerate(queues)
-    ]
-    for helper in helpers:
-        helper.start()
-    try:
-        yield _in_order(helpers, queues)
-    finally:
-        for helper in helpers:
-            helper.kill()
-        for helper in helpers:
-            helper.join()
+    with contextlib.ExitStack() as cleanup:
+        receivers = []
+        for turn in range(count):
+            receiver, sender = multiprocessing.Pipe(duplex=False)
+            helper = multiprocessing.Process(target=_help, args=(work, items, turn, count, sender))
+            with sender:
+                helper.start()
+            receivers.append(cleanup.enter_context(receiver))
+            cleanup.callback(helper.join)
+            cleanup.callback(helper.kill)
+        yield _in_order(receivers)
 
 
-def _help(path: Path, turn: int, count: int, queue: Any) -> None:
-    """Every helper reads the whole file, which is cheaper than being sent its pieces."""
+def _help(
+    work: Callable[[Any], Any], items: Callable[[], Iterable], turn: int, count: int, sender: Any
+) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.disable()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # A thread does the sending, so that work goes on while the parent is busy.
+    outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    postman = threading.Thread(target=_send, args=(outbox, sender), daemon=True)
+    postman.start()
     try:
-        for piece in itertools.islice(pieces(path), turn, None, count):
-            queue.put(to_batch(piece))
-        queue.put(None)
+        for item in itertools.islice(items(), turn, None, count):
+            outbox.put(work(item))
     except TraceError as error:
-        queue.put(error)
+        outbox.put(error)
+    outbox.put(None)
+    postman.join()
 
 
-def _in_order(helpers: list[Any], queues: list[Any]) -> Iterator[Batch]:
-    from queue import Empty
+def _send(outbox: queue.SimpleQueue[Any], sender: Any) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        for result in iter(outbox.get, None):
+            sender.send(result)
+        sender.send(None)
 
-    for helper, queue in itertools.cycle(zip(helpers, queues)):
-        while True:
-            try:
-                result = queue.get(timeout=1)
-                break
-            except Empty:
-                if helper.exitcode:
-                    raise TraceError("could not be read: a reading process was killed") from None
+
+def _end_with_parent() -> None:
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _in_order(receivers: list[Any]) -> Iterator[Any]:
+    for receiver in itertools.cycle(receivers):
+        try:
+            result = receiver.recv()
+        except (EOFError, OSError) as error:
+            raise TraceError("could not be read: a reading process died") from error
         if result is None:
             return
         if isinstance(result, TraceError):

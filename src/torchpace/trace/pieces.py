@@ -2,19 +2,20 @@
 
 import codecs
 import contextlib
-import gzip
 import itertools
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
+
+from zlib_ng import zlib_ng
 
 from torchpace.trace.problem import TraceError
 
 MAX_UNPACKED_BYTES = 16 * 10**9
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 19
+GZIP_WINDOW = 16 + zlib_ng.MAX_WBITS
 MAX_BYTES_WITHOUT_EVENTS = 64 << 20
 BYTES_TO_JUDGE_PACKING = 32 << 20
 
@@ -93,7 +94,7 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, float]]:
             _check_size(size)
             unpacked = 0
             plain = iter(lambda: file.read(BLOCK_BYTES), b"")
-            for block in _as_utf8(_unpack(gzip.GzipFile(fileobj=file)) if is_packed else plain):
+            for block in _as_utf8(_unpack(file) if is_packed else plain):
                 unpacked += len(block)
                 share_read = file.tell() / max(size, 1)
                 # gzip records a size only modulo 4 GB, so judge by how well the start packed.
@@ -104,22 +105,21 @@ def _blocks(path: Path) -> Iterator[tuple[bytes, float]]:
         raise TraceError(f"cannot be read: {error.strerror or error}") from error
 
 
-def _unpack(packed: gzip.GzipFile) -> Iterator[bytes]:
+def _unpack(file: BinaryIO) -> Iterator[bytes]:
     """Blocks up to the end, or up to the damage; the events then show as cut short."""
-    parts: list[bytes] = []
-    size = 0
-    is_started = False
-    with contextlib.suppress(EOFError, zlib.error, gzip.BadGzipFile):
-        while part := packed.read1(BLOCK_BYTES):
-            is_started = True
-            parts.append(part)
-            size += len(part)
-            if size >= BLOCK_BYTES:
-                yield b"".join(parts)
-                parts, size = [], 0
+    stream = zlib_ng.decompressobj(GZIP_WINDOW)
+    packed, is_started = b"", False
+    with contextlib.suppress(zlib_ng.error):
+        while packed := packed or file.read(BLOCK_BYTES // 8):
+            if block := stream.decompress(packed, BLOCK_BYTES):
+                is_started = True
+                yield block
+            packed = stream.unconsumed_tail
+            if stream.eof:  # another member may follow
+                packed, stream = stream.unused_data, zlib_ng.decompressobj(GZIP_WINDOW)
+        yield stream.flush()
     if not is_started:
         raise TraceError("is a gzip file that is empty or damaged")
-    yield b"".join(parts)
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:

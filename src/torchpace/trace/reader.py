@@ -11,10 +11,9 @@ import msgspec
 import numpy as np
 
 from torchpace.trace import cleaning, repair
-from torchpace.trace.batch import MEMORY_FIELDS, Batch, Coded, DeviceWork, Spans, numbering
+from torchpace.trace.batch import MEMORY_FIELDS, Batch, Coded, DeviceWork, Spans, batches, numbering
 from torchpace.trace.columns import Device, Inputs, Lane, MemoryEvents, Trace
 from torchpace.trace.kinds import DEVICE_WORK, Kind, refine
-from torchpace.trace.parallel import batches
 from torchpace.trace.problem import TraceError
 
 # An unescaped Windows path such as torch\nn\functional.py is valid JSON, with other characters.
@@ -44,7 +43,7 @@ class _Gathered:
         self.labels: dict[Kind, dict[Any, int]] = defaultdict(dict)
         self.label_list: list[tuple[Kind, str, Any, Any]] = []
         self.lanes, self.inputs, self.work = numbering(), numbering(), numbering()
-        self.inputs[b"", b"", ""]
+        self.inputs[b"\0", ""]  # number 0, for spans that have none
         self.thread_names: dict[int, str] = {}
         self.was_mended = False
         self.lost_count = 0
@@ -118,8 +117,9 @@ class _Gathered:
             names=list(names),
             lanes=[Lane(*key, self.thread_names.get(lane, "")) for key, lane in self.lanes.items()],
             inputs=[
-                Inputs(_compact(shapes), _compact(types), stack.translate(BACK_TO_PATH))
-                for shapes, types, stack in self.inputs
+                Inputs(shapes, types, stack.translate(BACK_TO_PATH))
+                for json, stack in self.inputs
+                for shapes, types in [map(_compact, json.split(b"\0"))]
             ],
             work=work,
             memory=self._memory_events(clock),
@@ -144,7 +144,7 @@ class _Gathered:
     def _notes(self, last: Batch, impossible_count: int) -> list[str]:
         notes = {
             "The file is cut short: the figures cover the events that it holds.": last.truncated,
-            "The file is not valid JSON, and was mended while reading.": self.was_mended,
+            "Malformed JSON or values in the file were mended while reading.": self.was_mended,
             f"Unreadable events left out: {self.lost_count:,}.": self.lost_count,
             f"Events with impossible times left out: {impossible_count:,}.": impossible_count,
         }

@@ -36,8 +36,8 @@ class CollectiveTime(msgspec.Struct, frozen=True):
     worker: str
     group: str
     calls: int
-    total_bytes: int | None
-    mean_bytes: float | None
+    total_size_bytes: int | None
+    mean_size_bytes: float | None
     total_us: float
     mean_us: float
     transfer_us: float | None

@@ -129,7 +129,7 @@ class Memory:
                 *(sums[used].astype(np.int64) for pair in zip(total, own) for sums in pair),
                 largest=total[0][used],
             )
-        return table
+        return sorted(table, key=lambda row: -row.allocated_bytes)
 
     def allocations(self) -> list[Allocation]:
         """The largest on each device, paired with their release by address."""
@@ -163,7 +163,7 @@ class Memory:
                 (birth <= moment) & ((release < 0) | (release > moment)) & (moment >= 0),
                 largest=size,
             )
-        return table
+        return sorted(table, key=lambda row: -row.size_bytes)
 
     def _allocator_names(self, births: np.ndarray) -> list[str]:
         """aten::empty says nothing, so its caller is named in its place."""

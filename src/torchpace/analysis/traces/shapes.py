@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -11,6 +11,8 @@ from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.steps import Windows
 from torchpace.trace.columns import Inputs
 from torchpace.trace.kinds import Kind
+
+Dimension = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 
 # Both C++'s spellings, as in "Input type", and ScalarType's, as in "dtype". The first match wins.
 ELEMENT_BYTES = {
@@ -40,8 +42,8 @@ def element_bytes(dtype: str) -> int | None:
 
 def input_bytes(inputs: Inputs) -> int | None:
     total = 0
-    for shape, dtype in zip(_listed(inputs.shapes), _listed(inputs.types)):
-        if _is_shape(shape) and shape and (size := element_bytes(str(dtype))):
+    for shape, dtype in zip(map(_shape, _listed(inputs.shapes)), _listed(inputs.types)):
+        if shape and (size := element_bytes(str(dtype))):
             total += math.prod(shape) * size
     return total or None
 
@@ -60,8 +62,8 @@ def batch_size(calls: Calls, windows: Windows) -> int | None:
     for layer in firsts[:100].tolist():
         position, dimensions = BATCHED_INPUT.get(trace.name_of(layer), (0, math.inf))
         shapes = _listed(trace.inputs[trace.detail[layer]].shapes)[position:]
-        if shapes and _is_shape(shapes[0]) and len(shapes[0]) >= dimensions:
-            sizes.append(shapes[0][0])
+        if shapes and len(shape := _shape(shapes[0])) >= dimensions:
+            sizes.append(shape[0])
     return sorted(sizes)[len(sizes) // 2] or None if sizes else None
 
 
@@ -83,7 +85,9 @@ def _listed(json: str) -> list[Any]:
     return msgspec.json.decode(json) if json.startswith("[") else []
 
 
-def _is_shape(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        type(size) is int and 0 <= size < 2**48 for size in value
-    )
+def _shape(value: Any) -> list[int]:
+    """Empty for a scalar, a list of tensors, or anything else that is not one tensor's shape."""
+    try:
+        return msgspec.convert(value, list[Dimension], strict=False)
+    except msgspec.ValidationError:
+        return []

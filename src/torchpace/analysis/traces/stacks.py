@@ -10,7 +10,9 @@ from torchpace.analysis.traces.calls import Calls
 from torchpace.trace import nesting
 
 FRAME = re.compile(r"(.+)\((\d+)\): .*")
-PLUMBING = re.compile(r"<built-in |.*torch[/\\]nn[/\\]modules[/\\]module\.py")
+PLUMBING = re.compile(
+    r"<built-in |.*torch[/\\]nn[/\\]modules[/\\]module\.py|.*torchpace[/\\](probe|boot)"
+)
 LIBRARY = re.compile(r"<|.*(site|dist)-packages[/\\]|.*[/\\]lib[/\\]python3")
 # The profiler cuts the folder of installed packages off a path.
 LIBRARY_ROOTS = {

@@ -38,7 +38,7 @@ def measure_waits(calls: Calls, windows: Windows) -> list[Wait]:
     copies = trace.of_kind(Kind.MEMCPY)
     readbacks = calls.origin[copies[trace.is_named(copies, lambda name: "-> Pageable" in name)]]
     blocking = calls.runtime[trace.is_named(calls.runtime, BLOCKING_CALL.search)]
-    blocking = np.union1d(blocking, readbacks)
+    blocking = np.r_[blocking, readbacks[~np.isin(readbacks, blocking)]]
     blocking = blocking[windows.holding_calls(calls, blocking) >= 0]
     # The profiler synchronizes as it stops, after the last launch.
     blocking = blocking[trace.start[blocking] <= trace.start[calls.origin[calls.work]].max()]

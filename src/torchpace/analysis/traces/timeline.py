@@ -1,9 +1,8 @@
 """Lay spans out in rows for the page's canvas, and pack them."""
 
-import zlib
-
 import msgspec
 import numpy as np
+from zlib_ng import zlib_ng
 
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.gpus import device_ids
@@ -99,7 +98,7 @@ def lay_out(calls: Calls, most_spans: int) -> Timeline:
             ).tolist()
             for pid, kernels in device_ids(trace, calls.kernels).items()
         },
-        zlib.compress(planes, 1),
+        zlib_ng.compress(planes, 2),
     )
 
 

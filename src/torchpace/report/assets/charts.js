@@ -69,9 +69,9 @@ function lineChart(panel) {
   const { scaled, axis } = valueAxis(panel);
   const traces = panel.series.map((series, position) => ({
     type: "scatter",
-    mode: panel.x.length < 40 ? "lines+markers" : "lines",
+    mode: series.x.length < 40 ? "lines+markers" : "lines",
     name: asText(series.name),
-    x: panel.x,
+    x: series.x,
     y: scaled(series.values),
     fill: position === 0 ? "tozeroy" : "none",
     fillcolor: `${colorOf(series.name, position)}22`,

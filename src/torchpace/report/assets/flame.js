@@ -57,6 +57,6 @@ function flameCard(panel) {
     else showTooltip(event, el("b", percent(widths[frame])), " ", el("span.code", names[frame]));
   };
   new ResizeObserver(draw).observe(canvas);
-  const toolbar = el(".toolbar", chosen, el(".spacer"), query, button("Fit", () => zoomTo(-1)));
+  const toolbar = el(".toolbar", el("h2", panel.title), chosen, el(".spacer"), query, button("Fit", () => zoomTo(-1)));
   return { element: el("section.card", toolbar, el(".canvas", canvas)), draw };
 }

@@ -12,6 +12,9 @@ function headlineCard({ text, detail, parts }) {
     whole > 0 && [el(".whole", segments), el(".legend", legend)]);
 }
 
+// Prose ends in a full stop or a colon. The rest is a command or code.
+const adviceLine = (line) => el(/[.:]$/.test(line) ? "p" : "pre", line);
+
 function findingsCard({ findings }) {
   if (!findings.length) return el("section.card.healthy", "Nothing worth fixing.");
   return el("section.card", findings.map((finding, position) =>
@@ -19,9 +22,9 @@ function findingsCard({ findings }) {
       el(".number", String(position + 1)),
       el(".body",
         el("h3", finding.summary),
-        finding.file && el("p", sourceLink(finding.file, finding.line), " ", el("code", finding.source)),
-        finding.evidence && el("p.quiet", finding.evidence),
-        el("pre.fix", finding.advice)),
+        finding.file && el("p", sourceLink(finding.file, finding.line), el("code.line", finding.source)),
+        finding.evidence && el("p.quiet.evidence", finding.evidence),
+        el(".fix", finding.advice.split("\n").map(adviceLine))),
       el(".gain", finding.gain, el("code", finding.rule)))));
 }
 

@@ -104,7 +104,7 @@ class TableCard {
     const text = unit === "stack" ? value.split("\n").slice(0, 3).join(" ‹ ") : value?.replace(/^void /, "");
     const cell = el("td.text.code", { title: value }, text);
     if (isLong) cell.classList.add("long");
-    if (isLong) cell.style.width = at ? "18%" : "34%";
+    if (isLong) cell.style.width = this.columns.find((each) => each.isLong).at === at ? "40%" : "20%";
     const isTree = at === 0 && this.position.has("depth") && !this.sort && !this.filter.value;
     if (isTree) cell.style.paddingLeft = `${20 + 16 * row[this.position.get("depth")]}px`;
     return cell;

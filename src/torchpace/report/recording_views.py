@@ -1,0 +1,154 @@
+"""The views of a recording."""
+
+from torchpace.analysis.job import Job
+from torchpace.analysis.job_summary import JobSummary, flame, role_of
+from torchpace.analysis.profile import Profile
+from torchpace.recording.schema import Usage
+from torchpace.report import units
+from torchpace.report.contents import Recorded
+from torchpace.report.finding_panel import finding_panel
+from torchpace.report.panels import (
+    Bars,
+    Flame,
+    Headline,
+    Lines,
+    Notes,
+    Panel,
+    Part,
+    Series,
+    Tabs,
+    Tiles,
+    View,
+    filled,
+    table,
+)
+
+FEWEST_SAMPLES = 20
+MOST_MEMORY_CURVES = 8
+
+
+def views(recorded: Recorded, notes: list[str]) -> list[View]:
+    job, summary = recorded.job, recorded.summary
+    found = [
+        View("Verdict", _verdict(recorded, notes)),
+        View("Source lines", _lines(summary)),
+        View("Flame graph", _flames(job)),
+        View("Processes", _processes(job, summary)),
+    ]
+    return [view for view in found if view.panels]
+
+
+def _verdict(recorded: Recorded, notes: list[str]) -> list[Panel]:
+    job, summary, steps = recorded.job, recorded.summary, recorded.job.steps
+    loop_s = job.loop.seconds / (len(job.trainers) or 1)
+    pace = f"No steps found in {units.duration(loop_s * 1e6)}"
+    if steps.mean_s is not None:
+        pace = units.pace(steps.mean_s * 1e6, steps.samples_per_s)
+    facts = [
+        job.name,
+        units.counted(steps.count, "step") if steps.count else "",
+        f"batch size {summary.batch_size:,.0f}" if summary.batch_size else "",
+        f"{len(job.trainers)} training processes" if job.trainers[1:] else "",
+        job.gpu.name if job.gpu else "",
+    ]
+    whole_s = steps.mean_s or loop_s
+    is_too_short = not recorded.findings and job.loop.hits < FEWEST_SAMPLES
+    tiles = [
+        Part(stage.capitalize(), s, "s") for stage, s in summary.stages_s.items() if s >= 0.005
+    ]
+    if job.gpu:
+        tiles.append(Part("GPU utilization", summary.gpu_utilization, "share"))
+    times = summary.step_times
+    return filled(
+        Headline(
+            pace,
+            " · ".join(filter(None, facts)),
+            [
+                Part(phase.capitalize(), share * whole_s, "s")
+                for phase, share in steps.phases.items()
+                if share
+            ],
+        ),
+        Notes(notes + summary.notes + ["The run was too short to judge."] * is_too_short),
+        None if is_too_short else finding_panel(recorded.findings),
+        Tiles("The whole run", "", tiles),
+        Lines(
+            "Step time over the run",
+            "seconds since the start",
+            [Series("Step", [row.step_s for row in times], [row.at_s for row in times])],
+            "s",
+            "Without evaluation and epoch starts.",
+        )
+        if times[1:]
+        else None,
+    )
+
+
+def _lines(summary: JobSummary) -> list[Panel]:
+    note = (
+        "A line's time includes the library code that it calls. Interpreter is Python's own part."
+    )
+    tables = [
+        table("lines", "Training", summary.lines, note=note, bar="share"),
+        table("worker_lines", "Loader workers", summary.worker_lines, note=note, bar="share"),
+    ]
+    return filled(Tabs(tables))
+
+
+def _flames(job: Job) -> list[Panel]:
+    def graph(title: str, profile: Profile) -> Flame:
+        frames = flame(profile)
+        return Flame(
+            title,
+            "Your own lines are orange. Click a frame to zoom.",
+            [
+                f"{frame.file}({frame.line}): {frame.function}"
+                if frame.line
+                else f"{frame.function}  {frame.file}"
+                for frame, *_ in frames
+            ],
+            [each.depth for each in frames],
+            [each.start for each in frames],
+            [each.width for each in frames],
+            [bool(each.frame.line) for each in frames],
+        )
+
+    return filled(graph("Training", job.loop), graph("Loader workers", job.in_workers))
+
+
+def _processes(job: Job, summary: JobSummary) -> list[Panel]:
+    ranks = summary.ranks if summary.ranks[1:] and job.steps.count else []
+    began = min(process.log.process.started_at for process in job.processes)
+    curves = []
+    for process in sorted(job.processes, key=lambda process: process not in job.trainers):
+        known = [usage for usage in process.log.all(Usage) if usage.memory_bytes]
+        times = [process.log.process.started_at - began + usage.time_s for usage in known]
+        if known[1:]:
+            curves.append(
+                Series(
+                    f"{role_of(job, process)} {process.pid}", [u.memory_bytes for u in known], times
+                )
+            )
+    note = (
+        "Cores are means over the loop; threads and memory are peaks. System is the kernel's part."
+    )
+    return filled(
+        Bars(
+            "Time in a step",
+            [rank.name for rank in ranks],
+            [
+                Series("Computation", [rank.computing_s for rank in ranks]),
+                Series("Communication", [rank.communicating_s for rank in ranks]),
+            ],
+            "s",
+            "Communication includes waiting for other ranks.",
+            horizontal=True,
+        ),
+        Tabs(
+            [
+                table("processes", "Processes", summary.processes, note=note, bar="cores_used"),
+                table("ranks", "Ranks", ranks, bar="communicating_s"),
+            ]
+        ),
+        Lines("Memory", "seconds since the start", curves[:MOST_MEMORY_CURVES], "bytes"),
+    )
