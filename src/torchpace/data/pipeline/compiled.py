@@ -99,7 +99,7 @@ class Compiled:
             output = _empty((len(drawn.results), *shape), depth)
         else:
             output = _empty((drawn.output_bytes,), t.BYTE)
-        _kernel("execute")(drawn.table.tobytes(), len(self.constants), b"", output.data_ptr())
+        _kernel("execute")(drawn.table.tobytes(), len(self.constants), b"", 0, output.data_ptr())
         if drawn.alike:
             return output
         images = []

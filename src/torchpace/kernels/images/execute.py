@@ -42,10 +42,10 @@ def _erase(image: View, table: Any, a: Any, depth: int, state: Any) -> None:
 
 
 @kernel
-def execute(contents: bytes, first_row: int, pixels: bytes, output: int) -> None:
-    """`first_row` is where the table's constants end, and `output` the address to write at.
+def execute(contents: bytes, first_row: int, pixels: bytes, source: int, output: int) -> None:
+    """`first_row` is where the table's constants end.
 
-    `pixels`, unless empty, is the memory of the source.
+    Sources count from `pixels`, or if that is empty from `source`; targets count from `output`.
     """
     start = v.address_of(contents)
     table, end = v.doubles_at(start), start + len(contents)
@@ -62,7 +62,7 @@ def execute(contents: bytes, first_row: int, pixels: bytes, output: int) -> None
             item_bytes = 4 if depth == t.FLOAT else 1
             channels, height, width = int(a[1]), int(a[2]), int(a[3])
             plane, pitch, step = int(a[4]), int(a[5]), int(a[6])
-            at = v.address_of(pixels) if len(pixels) else int(a[0])
+            at = (v.address_of(pixels) if len(pixels) else source) + int(a[0])
             image = View(at, item_bytes, channels, height, width, plane, pitch, step)
             editable = written = False
             continue

@@ -31,5 +31,5 @@ CONSTANT, EDGE, REFLECT, SYMMETRIC = BORDERS.values()
 INTERPOLATIONS = {"nearest": 0, "nearest-exact": 1, "bilinear": 2, "bicubic": 3}
 NEAREST, NEAREST_EXACT, BILINEAR, BICUBIC = INTERPOLATIONS.values()
 
-FIRST_CONSTANTS = (0.0, 1.0, 255.0)
-NO_VALUES, BYTE_RANGE = 0, 1  # their places
+FIRST_CONSTANTS = (0.0, 1.0, 255.0, 1.0, 0.0)
+NO_VALUES, BYTE_RANGE, ZERO = 0, 1, 3  # their places

@@ -5,6 +5,7 @@ Most of the cost of `torch.rand(1) < p` is the three tensors that it makes.
 
 import ctypes
 import functools
+import itertools
 import math
 import threading
 from collections.abc import Sequence
@@ -16,14 +17,18 @@ from torchpace.kernels.images.geometry import central_box
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Unsupported
 
-_ONE_WORD_RANGE = 1 << 24  # for a smaller range, torch draws one 32-bit word and takes a remainder
+_default_dtype, _default_device = torch.get_default_dtype, torch._C._get_default_device
+_FLOAT32 = torch.float32
+_ONE_WORD_RANGE = (
+    12 * 10**6
+)  # for a smaller range, torch draws one 32-bit word and takes a remainder
 
 
 class Draws:
     def __init__(self) -> None:
         with torch.inference_mode(False):
             self._float, self._integer = torch.zeros(1), torch.zeros(1, dtype=torch.int64)
-            self._corners, self._order = (torch.zeros(n, dtype=torch.int64) for n in (8, 4))
+            self._corners, self._order = (torch.zeros(n, dtype=torch.int64) for n in (8, 3))
         self._float_value = ctypes.c_float.from_address(self._float.data_ptr())
         self._integer_value = ctypes.c_int64.from_address(self._integer.data_ptr())
 
@@ -41,7 +46,9 @@ class Draws:
         return self._integer_value.value
 
     def order(self) -> list[int]:
-        return torch.randperm(4, out=self._order).tolist()
+        """`torch.randperm(4)`, which swaps each place with one drawn from those left."""
+        first, second, third = self._order.random_(0, 12).tolist()
+        return _ORDERS[first % 4, second % 3, third % 2]
 
     def corners(self, width: int, height: int, distortion: float) -> tuple[Any, Any]:
         """The corners clockwise from the top left, and where RandomPerspective moves them to."""
@@ -81,14 +88,43 @@ _of_thread = threading.local()
 
 def draws() -> Draws:
     """This thread's own; raises `Unsupported` where stock draws would be made some other way."""
-    require_eager()
-    if torch.get_default_dtype() is not torch.float32 or torch._C._get_default_device() != "cpu":
-        raise Unsupported("the default tensor is not a float32 on the CPU")
+    require_plain_torch()
     try:
         return _of_thread.draws
     except AttributeError:
+        if not _torch_draws_remainders():
+            raise Unsupported("this torch draws integers in a new way") from None
         _of_thread.draws = Draws()
         return _of_thread.draws
+
+
+def require_plain_torch() -> None:
+    require_eager()
+    if _default_dtype() is not _FLOAT32 or _default_device() != "cpu":
+        raise Unsupported("the default tensor is not a float32 on the CPU")
+
+
+def _shuffled(first: int, second: int, third: int) -> list[int]:
+    order = [0, 1, 2, 3]
+    for place, word in enumerate((first, second, third)):
+        other = place + word % (4 - place)
+        order[place], order[other] = order[other], order[place]
+    return order
+
+
+_ORDERS = {words: _shuffled(*words) for words in itertools.product(range(4), range(3), range(2))}
+
+
+@functools.cache
+def _torch_draws_remainders() -> bool:
+    """Check what `order` and `corners` rely on, with generators of our own."""
+    ours, stock = (torch.Generator().manual_seed(1) for _ in range(2))
+    words = torch.zeros(4, 4, dtype=torch.int64).random_(0, 12 * 10**6, generator=ours).tolist()
+    return all(
+        _shuffled(*row[:3]) == torch.randperm(4, generator=stock).tolist()
+        and 7 + row[3] % 1000 == torch.randint(7, 1007, (1,), generator=stock).item()
+        for row in words
+    )
 
 
 def require_number(p: object) -> None:

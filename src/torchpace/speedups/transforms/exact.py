@@ -8,8 +8,8 @@ import torch
 from torchvision.transforms import _functional_pil, _functional_tensor, functional, transforms
 
 from torchpace.kernels.images import table as t
-from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.transforms.draws import require_plain_torch
 from torchpace.speedups.transforms.hooks import replace_v2_kernel
 from torchpace.speedups.transforms.job import Gain, Job, standalone
 from torchpace.speedups.transforms.pending import Pending, offer
@@ -67,7 +67,7 @@ def _to_tensor_alone(pic: Any) -> torch.Tensor:
     is_array = type(pic) is np.ndarray
     if isinstance(pic, torch.Tensor) or (is_array and not (pic.ndim == 3 and pic.flags.writeable)):
         raise Unsupported
-    require_eager()
+    require_plain_torch()
     job = Job(pic, _PASS)
     _to_tensor(job)
     return job.result()
@@ -86,7 +86,7 @@ def _to_dtype(job: Job, dtype: torch.dtype, scale: bool) -> None:
 
 
 def _to_float(job: Job, dtype: torch.dtype, factor: float, divisor: int) -> None:
-    if dtype is torch.uint8 and job.source_depth == t.PIL and job.depth == t.BYTE:
+    if dtype is torch.uint8 and job.source.depth == t.PIL and job.depth == t.BYTE:
         return
     if dtype is not torch.float32 or job.depth != t.BYTE:
         raise Unsupported
@@ -98,12 +98,13 @@ def _normalize(job: Job, mean: Any, std: Any, inplace: bool = False) -> None:
     places = job.constant(_numbers(mean)), job.constant(std := _numbers(std))
     if job.depth != t.FLOAT or not min(map(abs, std)) > 1e-30:
         raise Unsupported
-    if inplace and job.source_depth == t.FLOAT:
+    if inplace and job.source.depth == t.FLOAT:
         raise Unsupported
     job.add(t.SCALE, 1, *places)
 
 
 def _normalize_alone(tensor: Any, mean: Any, std: Any, inplace: bool = False) -> torch.Tensor:
+    require_plain_torch()
     job = Job(tensor, _PASS)
     _normalize(job, mean, std)
     return tensor.copy_(job.result()) if inplace else job.result()

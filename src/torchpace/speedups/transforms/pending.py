@@ -10,8 +10,9 @@ from torchvision.transforms import functional as v1_functional
 
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.transforms.job import Gain, Job
+from torchpace.speedups.transforms.shortcuts import SHORTCUTS
 
-_OPERATIONS: dict[str, Callable[..., Any]] = {}
+_OPERATIONS: dict[str, tuple[Any, Any]] = {}
 
 
 class Pending:
@@ -20,6 +21,7 @@ class Pending:
     ahead = (
         False  # a conversion or Normalize will join a job begun now, so even a flip may begin one
     )
+    refused = False  # by the kernel, which need not be asked again
     wrapper: Any = None  # tv_tensors.Image, while the image is one
     unwrapped: tuple[Any, Any] = None, None  # a plain tensor, and the Image that it came from
 
@@ -29,6 +31,8 @@ class Pending:
     def is_ready_for(self, is_v2: bool) -> bool:
         """Is this an image that a recipe can take? If so, it is the transform's from now."""
         self.is_v2, kind = is_v2, type(self.image)
+        if self.job:
+            return is_v2 or not self.wrapper
         if kind.__name__ == "Image" and kind.__module__ == "torchvision.tv_tensors._image":
             self.unwrapped = self.image.as_subclass(torch.Tensor), self.image
             self.wrapper, self.image = kind, self.unwrapped[0]
@@ -56,10 +60,15 @@ class Pending:
 
     def call(self, functional: str, *arguments: Any) -> None:
         """Apply one of torchvision's functionals, in the kernel if that can be done."""
-        operation = _OPERATIONS.get(functional)
-        if operation is None or not operation(self, *arguments):
+        operation, when = _OPERATIONS.get(functional, (None, None))
+        wanted = operation and not self.refused and (when is None or when(self))
+        if wanted and operation(self, arguments):
+            return
+        image, shortcut = self.plain(), SHORTCUTS.get(functional)
+        self.image = shortcut and shortcut(image, *arguments)
+        if self.image is None:
             v2 = self.is_v2 and sys.modules["torchvision.transforms.v2.functional"]
-            self.image = getattr(v2 or v1_functional, functional)(self.plain(), *arguments)
+            self.image = getattr(v2 or v1_functional, functional)(image, *arguments)
 
     def plain(self) -> Any:
         if self.job:
@@ -82,15 +91,15 @@ def offer(
 ) -> None:
     """Let transforms add `operation` to their job in place of calling a functional."""
 
-    def add(pending: Pending, *arguments: Any) -> bool:
-        if when and not when(pending):
-            return False
+    def add(pending: Pending, arguments: tuple[Any, ...]) -> bool:
+        pending.refused = True
         job = pending.job or Job(pending.image, gain)
+        pending.refused = False
         job.is_v2 = pending.is_v2
         operation(job, *arguments)
         pending.job = job
         speedup.applied()
         return True
 
-    _OPERATIONS[functional] = speedup.guarded(add)
+    _OPERATIONS[functional] = speedup.guarded(add), when
     speedup.undo.callback(_OPERATIONS.pop, functional)

@@ -38,7 +38,7 @@ def learn(namespace: Any, is_v2: bool) -> list[type]:
         for name, (follow, ahead) in (_SHARED | _V2 if is_v2 else _SHARED).items()
     }
     KNOWN.update(found)
-    methods = ("forward", "make_params", "transform") if is_v2 else ("forward", "get_params")
+    methods = ("make_params", "transform") if is_v2 else ("get_params",)
     _METHODS.update({kind: [name for name in methods if hasattr(kind, name)] for kind in found})
     return list(found)
 
@@ -69,6 +69,7 @@ def _is_altered(step: torch.nn.Module) -> Any:
         or step._forward_pre_hooks
         or step._backward_hooks
         or step._compiled_call_impl
+        or getattr(step.forward, "__module__", "")[:12] != "torchvision."
         or has_foreign_parts(step)
     )
 

@@ -59,15 +59,18 @@ def _is_tensor(pending: Any) -> bool:
 
 
 def _perspective_coefficients(startpoints: Any, endpoints: Any) -> list[float]:
+    return list(_EIGHT_FLOATS.unpack(_EIGHT_FLOATS.pack(*_homography(startpoints, endpoints))))
+
+
+def _homography(startpoints: Any, endpoints: Any) -> Sequence[float]:
     try:
         (a, b), (c, d), (e, f), (g, h) = endpoints
         (i, j), (k, m), (n, o), (p, q) = startpoints
         if type(a + b + c + d + e + f + g + h + i + j + k + m + n + o + p + q) is not int:
             raise Unsupported  # torchvision rounds products of other numbers to float32
-        found = geometry.homography((a, b, c, d, e, f, g, h), (i, j, k, m, n, o, p, q))
+        return geometry.homography((a, b, c, d, e, f, g, h), (i, j, k, m, n, o, p, q))
     except (ValueError, TypeError, ZeroDivisionError):
         raise Unsupported from None
-    return list(_EIGHT_FLOATS.unpack(_EIGHT_FLOATS.pack(*found)))
 
 
 def _name(interpolation: Any) -> Any:
@@ -150,7 +153,7 @@ def _perspective(
     coefficients: Any = None,
 ) -> None:
     if coefficients is None:
-        coefficients = _perspective_coefficients(startpoints, endpoints)
+        coefficients = _homography(startpoints, endpoints)
     elif startpoints is not None or len(coefficients) != 8:
         raise Unsupported
     _warp(job, coefficients, _name(interpolation), fill)

@@ -17,7 +17,7 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
 class _ImageKernels(LazyKernels):
     def prepare(self, module: Any) -> None:
-        module.execute(b"", 0, b"", 0)
+        module.execute(b"", 0, b"", 0, 0)
 
 
 KERNELS = _ImageKernels("torchpace.kernels.images.execute")
