@@ -131,6 +131,13 @@ def padding(hit):
     return job(process(loader(), tally(tallies.PADDING, 4, 3.0 if hit else 0.6, subject=1)))
 
 
+@case("wasted-padding", 10, "Convolutions")
+def taps_on_padding(hit):
+    calls = (tally(tallies.CALLS, 100, 3, 1), tally(tallies.CALLS, 100, 1 if hit else 0.1, 2))
+    layer = (model(number=2, layer="convolution"), tally(tallies.TAPS_ON_PADDING, 100, 89, 2))
+    return job(process(model(), *layer, *calls))
+
+
 @case("slow-start", 2)
 def slow_start(hit):
     return job(process(start_up_s=20 if hit else 2))

@@ -1,5 +1,6 @@
 """What `why` does around the script: arguments, streams, exit codes, signals and bad input."""
 
+import contextlib
 import json
 import os
 import signal
@@ -110,16 +111,35 @@ signal.raise_signal(signal.SIGTERM)
 """
 
 
-def start(tmp_path, *words):
-    command = [sys.executable, "-m", "torchpace", *words]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=tmp_path, text=True, start_new_session=True, **pipes)
+@pytest.fixture
+def start(tmp_path):
+    launchers = []
+
+    def launch(*words):
+        launchers.append(
+            subprocess.Popen(
+                [sys.executable, "-m", "torchpace", *words],
+                cwd=tmp_path,
+                text=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                # A shell's background job, as the tests may be, ignores it.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        )
+        return launchers[-1]
+
+    yield launch
+    for launcher in launchers:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(launcher.pid, signal.SIGKILL)
 
 
 @posix
 @pytest.mark.parametrize("to", ["us", "the group"])
-def test_a_signal_reaches_the_script_once_and_ends_us_as_it_ends_it(script, tmp_path, to):
-    launcher = start(tmp_path, "why", script(COUNTS_SIGNALS))
+def test_a_signal_reaches_the_script_once_and_ends_us_as_it_ends_it(script, start, to):
+    launcher = start("why", script(COUNTS_SIGNALS))
     launcher.stdout.readline()
     time.sleep(0.5)
     (os.kill if to == "us" else os.killpg)(launcher.pid, signal.SIGTERM)
@@ -151,8 +171,9 @@ finally:
 """
 
 
-def test_seconds_stops_after_the_save_and_runs_no_handler(script, tmp_path, recorded):
-    launcher = start(tmp_path, "why", "--seconds", "1", script(ENDLESS))
+@posix
+def test_seconds_stops_after_the_save_and_runs_no_handler(script, start, tmp_path, recorded):
+    launcher = start("why", "--seconds", "1", script(ENDLESS))
     assert "stopped the script" in launcher.communicate()[1]
     assert launcher.returncode == 0
     assert not (tmp_path / "half-trained").exists()
@@ -164,8 +185,8 @@ def test_seconds_stops_after_the_save_and_runs_no_handler(script, tmp_path, reco
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the parent-death signal")
-def test_a_recording_opens_after_sigkill_and_the_job_dies_with_us(script, tmp_path, recorded):
-    launcher = start(tmp_path, "why", script(ENDLESS))
+def test_a_recording_opens_after_sigkill_and_the_job_dies_with_us(script, start, recorded):
+    launcher = start("why", script(ENDLESS))
     launcher.stdout.readline()
     launcher.kill()
     launcher.communicate()  # returns once every holder of the pipes has gone
@@ -173,8 +194,8 @@ def test_a_recording_opens_after_sigkill_and_the_job_dies_with_us(script, tmp_pa
 
 
 @posix
-def test_ctrl_c_gives_the_report(script, tmp_path):
-    launcher = start(tmp_path, "why", script(ENDLESS.replace("time.sleep(1)", "pass")))
+def test_ctrl_c_gives_the_report(script, start):
+    launcher = start("why", script(ENDLESS.replace("time.sleep(1)", "pass")))
     launcher.stdout.readline()
     os.killpg(launcher.pid, signal.SIGINT)
     errors = launcher.communicate()[1]

@@ -11,7 +11,7 @@ from torchpace.analysis.process import ProcessRun, Total
 from torchpace.analysis.profile import PHASES, Profile
 from torchpace.recording import notes, schema, tallies
 from torchpace.recording.reader import Recording
-from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note
+from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Window
 
 Record = TypeVar("Record")
 _FETCHERS = ("torch.utils.data._utils.fetch", "torchpace.data.loading.fetcher")
@@ -126,7 +126,7 @@ class Job:
 
     @functools.cached_property
     def batch_size(self) -> float | None:
-        """Samples in one training batch, or one call of the busiest model."""
+        """Samples in one training batch, or one call of the model."""
         totals = [_samples(trainer) for trainer in self.trainers]
         events = sum(total.events for total in totals)
         return sum(total.total for total in totals) / events if events else None
@@ -189,12 +189,14 @@ def _trainers(processes: list[ProcessRun]) -> list[ProcessRun]:
 
 
 def _samples(trainer: ProcessRun) -> Total:
+    """The training batches, and the samples in them."""
     from_loaders = trainer.tally(tallies.BATCHES, stage=stages.TRAINING)
     models = trainer.log.all(Model)
-    if from_loaders.events or any(model.layer == "rnn" for model in models):
+    if from_loaders.events or any(model.layer.startswith("rnn") for model in models):
         return from_loaders  # a recurrent model's first dimension may be time
     calls = [trainer.tally(tallies.ROWS, m.number, stages.TRAINING) for m in models if not m.layer]
-    return max(calls, default=Total())
+    # A model that is called more often, as a GAN's critic is, sees the same samples again.
+    return min((each for each in calls if each.events >= trainer.steps), default=Total())
 
 
 def _steps(trainers: list[ProcessRun]) -> Steps:
@@ -210,9 +212,8 @@ def _steps(trainers: list[ProcessRun]) -> Steps:
         return Steps(0, None, phases, "time", None)
     mean_s = sum(trainer.training_s for trainer in trainers) / count
     source = trainers[0].source or 0
-    samples_per_step = sum(_samples(trainer).total for trainer in trainers) / (
-        count + len(trainers)
-    )
+    all_steps = sum(window.marks[source] for t in trainers for window in t.log.all(Window))
+    samples_per_step = sum(_samples(trainer).total for trainer in trainers) / all_steps
     rate = samples_per_step / mean_s * _side_by_side(trainers) if mean_s else 0
     return Steps(count // len(trainers), mean_s, phases, schema.STEP_SOURCES[source], rate or None)
 

@@ -13,6 +13,7 @@ from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.live import Live
 from torchpace.cli.status_line import status_line
+from torchpace.recording.notes import TRACED
 from torchpace.recording.reader import Recording, join_other_hosts
 from torchpace.report.verdict import verdict
 from torchpace.rules.engine.diagnosis import diagnose
@@ -64,11 +65,11 @@ def explain(
         _say(f"stopped the script after {log.elapsed_s:.0f} s, as --seconds asked.")
     log.close(returncode, live.has_stopped)
     # Whatever goes wrong with the report, the script's exit code comes through.
-    guarded(_report, lambda fault: _say(f"the report failed: {fault}"))(live.recording, json)
+    guarded(_report, lambda fault: _say(f"the report failed: {fault}"))(live.recording, json, trace)
     return returncode
 
 
-def _report(recording: Recording, json: Path | None) -> None:
+def _report(recording: Recording, json: Path | None, trace: bool) -> None:
     folder = recording.folders[0]
     if not recording.catch_up().processes:
         _say("nothing could be recorded." if (folder / "attached").exists() else NOTHING_ATTACHED)
@@ -77,6 +78,21 @@ def _report(recording: Recording, json: Path | None) -> None:
     job = Job(recording)
     findings = diagnose(job)
     print(f"\n{verdict(job, findings)}\n", file=sys.stderr)
+    if trace and not any(note.number for log in recording.processes for note in log.notes(TRACED)):
+        _say("no trace was taken: the script runs its own profiler, or made too few steps.")
+
+    from torchpace.report import contents, document, layout  # not while the job needs the cores
+
+    report = contents.of_recording(job, findings)
+    try:
+        if json:
+            json.write_bytes(document.render_json(report))
+        page = folder / "report.html"
+        page.write_text(layout.render_html(report), encoding="utf-8")
+    except OSError as error:
+        _say(f"the report could not be written: {error.strerror}.")
+    else:
+        print(f"Report: {job.shown(str(page))}", file=sys.stderr)
 
 
 def _open_log(command: Command, out: Path | None) -> LaunchLog:

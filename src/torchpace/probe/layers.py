@@ -1,4 +1,4 @@
-"""The layers whose cost depends on how they are used: embeddings and recurrences."""
+"""The layers whose cost depends on how they are used: embeddings, recurrences, convolutions."""
 
 from __future__ import annotations
 
@@ -26,10 +26,12 @@ class Layers:
         **dict.fromkeys((nn.Embedding, nn.EmbeddingBag), "embedding"),
         **dict.fromkeys((nn.RNN, nn.GRU, nn.LSTM), "rnn"),
         **dict.fromkeys((nn.RNNCell, nn.GRUCell, nn.LSTMCell), "rnn cell"),
+        nn.Conv2d: "convolution",
     }
 
     def __init__(self, recorder: Recorder) -> None:
         self.next_number = itertools.count(1).__next__
+        self.ignored: set[int] = set()  # by id: ordinary convolutions, which are too many to time
         self._recorder = recorder
         self._sites: Any = weakref.WeakKeyDictionary()
         self._numbers: Any = weakref.WeakKeyDictionary()
@@ -43,12 +45,20 @@ class Layers:
             self._sites[layer] = user_site()
 
     def before(self, layer: Any, args: tuple[Any, ...]) -> Any:
-        number = self._numbers.get(layer) or self._describe(layer)
         first = next(tensors_in(args), None)
-        if first is None or number > _MOST_LAYERS:
+        if first is None:
             return None
         role, rows = self.TYPES[type(layer)], 1
-        if role == "embedding":
+        if role == "convolution" and (padding := _taps_on_padding(layer, first)) < 0.5:
+            self.ignored.add(id(layer))
+            weakref.finalize(layer, self.ignored.discard, id(layer)).atexit = False
+            return None
+        number = self._numbers.get(layer) or self._describe(layer)
+        if number > _MOST_LAYERS:
+            return None
+        if role == "convolution":
+            self._recorder.tally(tallies.TAPS_ON_PADDING, number, padding)
+        elif role == "embedding":
             rows = first.numel()
         elif isinstance(args[0], nn.utils.rnn.PackedSequence):
             rows = len(args[0].batch_sizes)
@@ -90,6 +100,19 @@ class Layers:
                 )
             )
         return number
+
+
+def _taps_on_padding(layer: Any, images: torch.Tensor) -> float:
+    """The share of a convolution's multiplications that are by the zeros around the image."""
+    if isinstance(layer.padding, str) or layer.padding_mode != "zeros" or images.dim() < 3:
+        return 0.0
+    inside = 1.0
+    settings = (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
+    for size, taps, stride, padding, dilation in zip(images.shape[-2:], *settings):
+        starts = range(-padding, size + padding - dilation * (taps - 1), stride)
+        hits = sum(0 <= at + tap * dilation < size for at in starts for tap in range(taps))
+        inside *= hits / (len(starts) * taps) if starts else 1
+    return 1 - inside
 
 
 def _nodes_between(inputs: list[Any], outputs: list[Any]) -> int:

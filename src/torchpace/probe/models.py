@@ -26,6 +26,7 @@ class _Kind:
     def __init__(self, number: int) -> None:
         self.number = number
         self.calls = 0
+        self.has_learnt = False
         self.inputs: list[weakref.ref[torch.Tensor]] = []
 
 
@@ -54,21 +55,21 @@ class Models:
         self._instances.clear()
 
     def _wanted(self, module: nn.Module) -> bool:
-        return type(module) in self._layers.TYPES or not (self._inside or self._steps.in_backward)
+        return self._is_watched_layer(module) if self._inside else not self._steps.in_backward
+
+    def _is_watched_layer(self, module: nn.Module) -> bool:
+        return type(module) in self._layers.TYPES and id(module) not in self._layers.ignored
 
     def _before(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if type(module) in self._layers.TYPES:
-            if torch._C._get_tracing_state():
-                return None
-            layer_call = self._layers.before(module, args)
-            if self._inside or self._steps.in_backward:
-                return None, layer_call
-        else:
-            layer_call = None
+        if torch._C._get_tracing_state():
+            return None
+        layer_call = self._layers.before(module, args) if self._is_watched_layer(module) else None
+        if self._inside:
+            return None, layer_call
         if id(module) not in self._instances:
             self._describe(module)
         instance = self._instances[id(module)]
-        if instance is None or torch._C._get_tracing_state():
+        if instance is None:
             return None
         self._inside = True
         recorder, kind = self._recorder, instance.kind
@@ -79,7 +80,9 @@ class Models:
             callback(module)
         inputs = list(tensors_in((*args, *kwargs.values()), 2))
         kind.calls += 1
-        if inputs:
+        kind.has_learnt |= torch.is_grad_enabled()
+        is_scoring = kind.has_learnt and not torch.is_grad_enabled()
+        if inputs and not (is_scoring and recorder.timeline.tag == TRAINING):
             is_batch = inputs[0].dim() > inputs[0].is_floating_point()
             recorder.tally(tallies.ROWS, kind.number, inputs[0].shape[0] if is_batch else 1)
             if recorder.timeline.tag == TRAINING and recorder.timeline.source != BATCH:

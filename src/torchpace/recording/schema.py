@@ -146,7 +146,7 @@ class Model:
     device: str = "cpu"
     dtype: str = "float32"
     wrapper: str = ""  # "DDP" or "DataParallel"
-    layer: str = ""  # "embedding", "rnn" or "rnn cell"; empty for a whole model
+    layer: str = ""  # "embedding", "rnn", "rnn cell" or "convolution"; empty for a model
     rows: int = 0  # of an embedding that has dense gradients
 
 

@@ -15,6 +15,7 @@ ROWS = "rows"  # samples; for an embedding, rows looked up; for a recurrent laye
 CALLS_WITH_GRAPH = "calls with graph"  # seconds
 REPEATED = "repeated"  # seconds of calls with the last call's input and output
 SAME_INPUT = "same input"  # seconds of calls with the last call's input and another output
+TAPS_ON_PADDING = "taps on padding"  # the share of a convolution's taps, for each call
 PACKED = "packed"  # nothing: calls on a PackedSequence
 
 # Of the process

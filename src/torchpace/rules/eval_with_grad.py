@@ -21,7 +21,7 @@ def check(job: Job) -> Iterator[Finding]:
     stage = stages.EVALUATION if (job.source or 0) >= schema.BACKWARD else stages.TRAINING
     if any(trainer.marks(schema.BACKWARD) for trainer in job.trainers) and stage == stages.TRAINING:
         return
-    if job.loop.stage(stage).phase("backward"):
+    if job.loop.stage(stage).phase("backward").seconds > 0.1 * job.loop.stage(stage).seconds:
         return  # gradients of the input, as for saliency or attacks
     calls = job.tally(tallies.CALLS_WITH_GRAPH, stage=stage)
     forward = job.loop.stage(stage).phase("forward")

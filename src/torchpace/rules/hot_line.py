@@ -27,21 +27,17 @@ _FUSABLE = ("Adam", "AdamW", "Adagrad")
 def check(job: Job) -> Iterator[Finding]:
     yield from _lines(job)
     optimizer, stepping = job.note(notes.OPTIMIZER), job.loop.phase("optimizer")
-    if (
-        optimizer
-        and optimizer.text in _FUSABLE
-        and optimizer.number >= _MANY_WEIGHTS
-        and not job.gpu
-    ):
+    if job.gpu or optimizer is None or optimizer.text not in _FUSABLE:
+        return
+    if optimizer.number >= _MANY_WEIGHTS:
         share = job.share(stepping.seconds)
-        if share >= _SMALLEST_SHARE:
-            yield finding(
-                f"Unfused {optimizer.text} over {optimizer.number / 1e6:.0f} million weights "
-                f"takes {share:.0%} of the time",
-                f"torchpace run {job.name}\nOr: torch.optim.{optimizer.text}(..., fused=True)",
-                share,
-                stepping.top_line,
-            )
+        yield finding(
+            f"Unfused {optimizer.text} over {optimizer.number / 1e6:.0f} million weights "
+            f"takes {share:.0%} of the time",
+            f"torchpace run {job.name}\nOr: torch.optim.{optimizer.text}(..., fused=True)",
+            share,
+            stepping.top_line,
+        )
 
 
 def _lines(job: Job) -> Iterator[Finding]:

@@ -3,7 +3,8 @@
 ## What it measures
 Kernel time as a share of the training processes' CPU time, with page faults per step. Faults that
 read from disk mean swapping; many others mean an allocator that gives its pages back and faults
-them in again; few mean threads that spin or system calls. Reported from 15%.
+them in again; few mean threads that spin or system calls. Reported from 25%, which healthy
+scripts stay under, or from 10,000 faults a step.
 
 ## Fix
 `torchpace run` has the allocator keep its pages, and OpenMP wait without spinning on shared cores.
@@ -15,7 +16,8 @@ from torchpace.analysis.job import Job
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import finding
 
-_SMALLEST_SHARE = 0.15
+_SMALLEST_SHARE = 0.25
+_MANY_FAULTS_A_STEP = 10_000
 _FAULT_S = 4e-6  # more than a fault costs, even in a virtual machine: is there any chance of it?
 _DISK_FAULT_S = 1e-4
 _SWAPPING_FAULTS_A_SECOND = 200
@@ -39,9 +41,9 @@ def check(job: Job) -> Iterator[Finding]:
             share,
             at,
         )
-    elif share < _SMALLEST_SHARE:
-        return
     elif faults * _FAULT_S > 0.5 * kernel_s:
+        if share < _SMALLEST_SHARE and faults < _MANY_FAULTS_A_STEP * (job.total_steps or faults):
+            return
         yield finding(
             f"Faulting in fresh memory takes {share:.0%} of the CPU time",
             f"torchpace run {job.name}    (an allocator that keeps its pages)",
@@ -49,7 +51,7 @@ def check(job: Job) -> Iterator[Finding]:
             at,
             evidence=f"{faults / steps:,.0f} page faults {per}",
         )
-    elif not job.gpu:
+    elif share >= _SMALLEST_SHARE and not job.gpu:
         yield finding(
             f"The kernel takes {share:.0%} of the CPU time, in spinning threads or system calls",
             f"torchpace run {job.name}\nOr try fewer threads: torch.set_num_threads(1)",

@@ -43,20 +43,14 @@ def check(job: Job) -> Iterator[Finding]:
     if not rises:
         return
     phase, line = grown = max(rises, key=lambda key: rises[key])
-    # A busier machine slows every line alike; a cause in the script takes a growing part.
-    is_local = (
-        late[grown] / sum(late.values()) > early.get(grown, 0) / (sum(early.values()) or 1) + 0.1
-    )
-    is_local = is_local or rises[grown] > 0.8 * sum(rises.values())
+    # A busier machine slows every line alike; a cause in the script multiplies its own line.
+    is_local = late[grown] > 2 * early.get(grown, 0) and rises[grown] > 0.6 * sum(rises.values())
     cause = _cause(job, trainer, phase, line)
     if not (is_local or cause or trainer.training_s > _LONG_RUN_S):
         return
     at_line = job.training.where(lambda cost: cost.line == line)
     first_s = min(paces[0], periods[0].step_s)
-    if is_local and phase == "other":
-        lost_s = at_line.seconds  # that line cost next to nothing at the start
-    else:
-        lost_s = job.training.seconds - first_s * job.total_steps
+    lost_s = job.training.seconds - first_s * job.total_steps
     what, advice = cause or (
         "",
         "Look for something that this line adds to, or reads, on every step.",
