@@ -1,6 +1,6 @@
 """A generation of EvolutionStrategy against the script's loop, a hoisted loop, vmap and EvoTorch.
 
-Arguments name the tasks of `es_tasks.py` to run, or `script`; the default is all of them.
+Arguments name the tasks of `es_tasks.py` to run, `script` or `memory`; the default is all.
 Each peer gets its best setting: one process on all cores, or one a core with an equal share of
 the population, and for vmap the chunk size.
 """
@@ -58,7 +58,7 @@ def compare(workers, task):
     peers = contenders.loop, contenders.vmap, contenders.evotorch
     settings = [(contenders.ours, 1), *(best_setting(workers, task, population, p) for p in peers)]
     timers = {s: functools.partial(generation_s, workers, task, population, *s) for s in settings}
-    interleaved(timers, 1)
+    timers[settings[0]]()  # loads the kernels
     report(f"{task}, {population} members", interleaved(timers, ROUNDS), describe)
 
 
@@ -78,12 +78,18 @@ def compare_script(workers):
         return timed_run([*command, "--generations=1"]).epoch_s / processes
 
     timers = {"ours": functools.partial(generation_s, workers, "student", 400, contenders.ours, 1)}
-    interleaved(timers, 1)
+    timers["ours"]()
     for processes in {1, CORES}:
         name = f"es_distill.py, {processes} x {CORES // processes} threads"
         timers[name] = functools.partial(script_s, processes)
     report("student, 400 members", interleaved(timers, ROUNDS), str)
     del os.environ["OMP_NUM_THREADS"]
+
+
+def report_memory(worker):
+    """In a fresh process, so that its peak is this generation's."""
+    seconds, peak_bytes = worker.submit(contenders.large_generation).result()
+    print(f"10 million parameters, 1,000 members: {seconds:.1f} s, {peak_bytes / 1e9:.2f} GB")
 
 
 def report(title, times, name):
@@ -106,8 +112,13 @@ def main():
             stack.enter_context(ProcessPoolExecutor(1, spawn, warnings.simplefilter, ("ignore",)))
             for _ in range(CORES)
         ]
-        for task in sys.argv[1:] or ["script", *TASKS]:
-            compare_script(workers) if task == "script" else compare(workers, task)
+        for task in sys.argv[1:] or ["memory", "script", *TASKS]:
+            if task == "memory":
+                report_memory(workers[0])
+            elif task == "script":
+                compare_script(workers)
+            else:
+                compare(workers, task)
 
 
 if __name__ == "__main__":

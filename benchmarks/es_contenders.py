@@ -2,8 +2,11 @@
 
 import functools
 import logging
+import sys
+import time
 
 import torch
+from torch import nn
 from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
@@ -79,6 +82,19 @@ def evotorch(task, population):
 def ours(task, population):
     strategy = torchpace.EvolutionStrategy(task.model, population, SIGMA, RATE)
     return lambda: strategy.step(task.inputs, task.make_loss())
+
+
+def large_generation():
+    """Seconds, and the peak memory of the whole process."""
+    import resource
+
+    sizes = 1000, 2000, 2000, 2000, 10
+    layers = [part for pair in zip(sizes, sizes[1:]) for part in (nn.ReLU(), nn.Linear(*pair))]
+    strategy = torchpace.EvolutionStrategy(nn.Sequential(*layers[1:]), 1000)
+    started = time.perf_counter()
+    strategy.step(torch.randn(16, 1000), lambda outputs: outputs.square().mean())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return time.perf_counter() - started, peak * (1 if sys.platform == "darwin" else 1024)
 
 
 @functools.lru_cache(maxsize=8)

@@ -70,6 +70,31 @@ def residual():
     return classifying(model, *fashion(256), 16)
 
 
+def deep_mlp():
+    sizes = 784, 300, 300, 100, 10
+    layers = [part for pair in zip(sizes, sizes[1:]) for part in (nn.ELU(), nn.Linear(*pair))]
+    return classifying(nn.Sequential(nn.Flatten(), *layers[1:]), *fashion(128), 400)
+
+
+class PlainBlock(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.second = (nn.Conv2d(width, width, 3, padding=1) for _ in range(2))
+
+    def forward(self, images):
+        return images + self.second(F.relu(self.first(F.relu(images))))
+
+
+def colour_residual():
+    """Pre-activation blocks without normalisation, on 32x32 colour images."""
+    model = nn.Sequential(
+        nn.Conv2d(3, 12, 3, padding=1), nn.MaxPool2d(3, 2, 1), PlainBlock(12),
+        nn.Conv2d(12, 24, 3, padding=1), nn.MaxPool2d(3, 2, 1), PlainBlock(24),
+        nn.ReLU(), nn.Flatten(), nn.Linear(24 * 8 * 8, 10),
+    )  # fmt: skip
+    return classifying(model, torch.randn(128, 3, 32, 32), torch.randint(10, (128,)), 100)
+
+
 def transformer():
     """Mostly operators that have no kernel of ours."""
     model = nn.Sequential(
@@ -80,4 +105,7 @@ def transformer():
     return classifying(model, *fashion(64), 100)
 
 
-TASKS = {task.__name__: task for task in (student, mlp, policy, residual, transformer)}
+TASKS = {
+    task.__name__: task
+    for task in (student, mlp, deep_mlp, policy, residual, colour_residual, transformer)
+}

@@ -67,7 +67,7 @@ def distillation_loss(teacher, images, labels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--generations", type=int, default=300)
+    parser.add_argument("--generations", type=int, default=450)
     parser.add_argument("--population", type=int, default=400)
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--teacher-steps", type=int, default=1000)

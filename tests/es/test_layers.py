@@ -39,6 +39,7 @@ def test_convolutions(
     before = nn.Identity() if first else nn.Conv2d(width, width, 1)
     model = nn.Sequential(before, convolution, nn.MaxPool2d(window), nn.ReLU())
     assert same_as_loop(model, inputs).evaluator == "kernels"
+    assert same_as_loop(model, inputs[:2]).evaluator == "batched"
 
 
 @pytest.mark.parametrize("kernel", [3, 5])
@@ -93,7 +94,20 @@ def test_winograd(same_as_loop, monkeypatch, kernel, size, padding, after):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_layers_after_a_convolution(same_as_loop, layer, training):
     model = nn.Sequential(nn.Conv2d(2, 4, 3), layer).train(training)
-    assert same_as_loop(model, 2 * torch.randn(BATCH, 2, 11, 12) + 1).evaluator == "kernels"
+    inputs = 2 * torch.randn(BATCH, 2, 11, 12) + 1
+    assert same_as_loop(model, inputs).evaluator == "kernels"
+    assert same_as_loop(model, inputs[:5]).evaluator == "batched"
+
+
+@pytest.mark.parametrize("frozen", ["0.weight", "0.bias", "0.", "1.", "2.weight", "3."])
+@pytest.mark.parametrize("batch", [BATCH, 2])
+def test_frozen_parts(same_as_loop, frozen, batch):
+    model = nn.Sequential(
+        nn.Conv2d(2, 16, 3), nn.BatchNorm2d(16), nn.Conv2d(16, 16, 3), nn.Conv2d(16, 2, 1)
+    )
+    for name, parameter in model.named_parameters():
+        parameter.requires_grad_(not name.startswith(frozen))
+    assert same_as_loop(model, torch.randn(batch, 2, 12, 12)).reason is None
 
 
 def test_a_layer_wider_than_a_panel(same_as_loop):

@@ -36,12 +36,13 @@ def test_the_distillation_student(same_as_loop):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_torchvision_residual_blocks(same_as_loop, training):
+@pytest.mark.parametrize(("batch", "evaluator"), [(20, "kernels"), (3, "batched")])
+def test_torchvision_residual_blocks(same_as_loop, training, batch, evaluator):
     block = torchvision.models.resnet.BasicBlock
     shortcut = nn.Sequential(nn.Conv2d(16, 32, 1, 2, bias=False), nn.BatchNorm2d(32))
     model = nn.Sequential(nn.Conv2d(3, 16, 3), block(16, 16), block(16, 32, 2, shortcut))
-    generation = same_as_loop(model.train(training), torch.randn(20, 3, 14, 14))
-    assert generation.evaluator == "kernels"
+    generation = same_as_loop(model.train(training), torch.randn(batch, 3, 14, 14))
+    assert generation.evaluator == evaluator
 
 
 def gated(self, x):
@@ -117,6 +118,15 @@ def test_other_precisions_take_the_path_of_a_gpu(same_as_loop, dtype, tolerance)
     assert same_as_loop(model, inputs, tolerance=tolerance).evaluator == "batched"
 
 
+def test_noise_from_torchs_generator_as_on_a_gpu(same_as_loop, monkeypatch):
+    monkeypatch.setattr("torchpace.es.noise._by_kernel", lambda tensor: False)
+    model, inputs = nn.Linear(6, 1).double(), torch.randn(20, 6).double()
+    assert same_as_loop(model, inputs, population=150).evaluator == "batched"
+    strategy = torchpace.EvolutionStrategy(model, 150, 0.05, 0.05)
+    losses = [strategy.step(inputs, lambda out: out.square().mean()).loss for _ in range(30)]
+    assert losses[-1] < losses[0] / 10
+
+
 @pytest.mark.cuda
 def test_cuda(same_as_loop):
     model = nn.Sequential(small_cnn(50), nn.BatchNorm1d(10)).cuda()
@@ -174,6 +184,7 @@ def under_autocast(self, x):
         (lambda self, x: (h := self.a(x))[h > 0], "different shapes"),
         (writes_through_a_view, "through a view"),
         (under_autocast, "autocast"),
+        (lambda self, x: x @ self.a.weight.data.clamp_(-0.41, 0.41) + self.a(x), ".data"),
     ],
 )
 def test_falls_back_and_says_why(same_as_loop, forward, reason):
@@ -192,6 +203,14 @@ def test_work_that_the_recorder_cannot_see_is_caught(same_as_loop):
         return h + hidden
 
     assert "outside" in same_as_loop(two_layers(unseen), torch.randn(20, 6)).reason
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_model(same_as_loop):
+    model = torch.jit.trace(nn.Linear(6, 3), torch.ones(1, 6))
+    generation = same_as_loop(model, torch.randn(20, 6))
+    assert "TorchScript" in generation.reason
+    assert generation.std > 0
 
 
 @dataclass

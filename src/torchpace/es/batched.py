@@ -1,6 +1,5 @@
 """Steps that replay a call with torch's own operators: on any device, for any operator."""
 
-import math
 from typing import Any
 
 import torch
@@ -13,11 +12,12 @@ LINEAR_IN_WEIGHTS = frozenset(["linear", "conv1d", "conv2d", "conv3d"])
 # What torch raises for an operation that `vmap` cannot batch, or that a member makes fail.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 # On a CPU, `vmap` wins only while dispatch costs more than the arithmetic.
-_VMAP_BYTES, _VMAP_CONVOLUTION_BYTES = 65_536, 8_192
+_VMAP_BYTES = 65_536
 
 
-def batched_step(call: Call, parameters: list[torch.Tensor]) -> Step:
-    replay = _Replay(call, parameters[0].is_cpu)
+def batched_step(call: Call, parameters: list[torch.Tensor], always_vmap: bool) -> Step:
+    largest = max(value.bytes for value in call.reads + call.results)
+    replay = _Replay(call, always_vmap or largest <= _VMAP_BYTES or not parameters[0].is_cpu)
     run = replay.run
     if call.name in LINEAR_IN_WEIGHTS and can_mirror(call.args) and not _has_keyword_tensors(call):
         centre = replay.apply(*(parameters[v.stream] for v in call.reads if v.stream is not None))
@@ -44,13 +44,10 @@ def can_mirror(args: tuple[Any, ...]) -> bool:
 
 
 class _Replay:
-    def __init__(self, call: Call, on_cpu: bool) -> None:
-        self.call = call
+    def __init__(self, call: Call, vmaps: bool) -> None:
+        self.call, self.vmaps = call, vmaps
         self.leaves, self.structure = tree_flatten((call.args, call.kwargs))
         self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, Value)]
-        limit = _VMAP_CONVOLUTION_BYTES if call.name.startswith("conv") else _VMAP_BYTES
-        largest = max(value.bytes for value in call.reads + call.results)
-        self.vmaps = largest <= (limit if on_cpu else math.inf)
 
     def apply(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         """The call's results for one member."""
@@ -88,10 +85,7 @@ class _Replay:
 
     def _in_turn(self, operands: list[Any]) -> list[Any]:
         shapes = [value.shape for value in self.call.results]
-        try:
-            rows = [self.apply(*member) for member in zip(*operands)]
-        except REFUSALS as error:
-            raise NeedsLoop(f"`{self.call.name}` could not be replayed ({error})") from error
+        rows = [self.apply(*member) for member in zip(*operands)]
         if any([tensor.shape for tensor in row] != shapes for row in rows):
             raise NeedsLoop(f"`{self.call.name}` gives members results of different shapes")
         return list(zip(*rows))

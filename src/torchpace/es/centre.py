@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from torchpace.es.batched import REFUSALS
 from torchpace.es.draws import Draws
 from torchpace.es.graph import Value
 from torchpace.es.recorder import Recorder
-from torchpace.es.trial import Trial, on_cpu
+from torchpace.es.trial import Trial, as_losses, copied
 
 
 class Centre:
@@ -22,19 +22,19 @@ class Centre:
         self.leaves = self.recorder.symbolic(self.outputs)
         self.draws = Draws.now(trial.draws.device)
         # Copies, so that the recorder notices only a loss that reaches past the outputs.
-        copies = _copied(outputs)
+        copies = copied(outputs)
         self.recorder.in_loss = True
         with self.recorder:
             self.loss = float(trial.score(copies))
 
-    def confirms(self, member: int, outputs: Sequence[torch.Tensor]) -> bool:
-        """Whether the model itself gives these outputs for the member.
+    def confirms(self, pair: int, outputs: Sequence[torch.Tensor]) -> bool:
+        """Whether the model itself gives these outputs for the pair's first member.
 
         TorchScript and C++ extensions compute where the recorder does not see.
         """
-        with self.trial.loading_members() as load:
-            load(member)
-            expected = _copied(tree_leaves(self.trial.forward()))
+        with self.trial.loading_members(range(pair, pair + 1)) as members:
+            next(members)
+            expected = copied(tree_leaves(self.trial.forward()))
         found = self._leaves_for(outputs)
         return len(found) == len(expected) and all(map(_agree, found, expected, self.outputs))
 
@@ -43,26 +43,26 @@ class Centre:
 
         def score(*member: torch.Tensor) -> torch.Tensor:
             # Copies, because a loss may write to its argument and then prove unfit for `vmap`.
-            leaves = _copied(self._leaves_for(member))
+            leaves = copied(self._leaves_for(member))
             return self.trial.score(tree_unflatten(leaves, self.structure))
 
-        def score_alone(member: int) -> torch.Tensor:
+        def score_alone(member: int) -> float:
             self.draws.restore()
-            return on_cpu(score(*(stacked[member] for stacked in outputs)))
+            return float(score(*(stacked[member] for stacked in outputs)))
 
         try:
-            return on_cpu(torch.vmap(score)(*outputs))
+            return _on_cpu(torch.vmap(score)(*outputs))
         except REFUSALS:  # it uses `.item()`, NumPy, random numbers or a branch
             pass
-        return torch.stack([score_alone(member) for member in range(count)])
+        return as_losses([score_alone(member) for member in range(count)])
 
     def _leaves_for(self, outputs: Sequence[torch.Tensor]) -> list[Any]:
         remaining = iter(outputs)
         return [next(remaining) if isinstance(leaf, Value) else leaf for leaf in self.leaves]
 
 
-def _copied(tree: Any) -> Any:
-    return tree_map_only(torch.Tensor, torch.clone, tree)
+def _on_cpu(numbers: torch.Tensor) -> torch.Tensor:
+    return numbers.cpu().double()
 
 
 def _agree(found: Any, expected: Any, centre: Any) -> bool:
@@ -76,10 +76,10 @@ def _agree(found: Any, expected: Any, centre: Any) -> bool:
         return found.shape == expected.shape
     precise = expected.is_cpu and expected.dtype.itemsize >= 4  # GPUs convolve in TF32
     rounding, limit = (1e-5, 1e-3) if precise else (1e-2, 5e-2)
-    found, expected = on_cpu(found), on_cpu(expected)
+    found, expected = _on_cpu(found), _on_cpu(expected)
     size, effect = (
         float(numbers.nan_to_num(0, 0, 0).abs().mean())
-        for numbers in (expected, expected - on_cpu(centre))
+        for numbers in (expected, expected - _on_cpu(centre))
     )
     allowed = min(limit * size, rounding * size + 0.01 * effect)
     close = torch.isclose(found, expected, rounding, allowed, equal_nan=True)

@@ -99,12 +99,12 @@ def checkpoint(state: Any, ours: dict[str, Any]) -> None:
             raise ValueError(f"the checkpoint is of another model: {name} differs")
     if state["trained"] != ours["trained"]:
         raise ValueError("the checkpoint's model has other parameters frozen")
-    saved, present = (
+    saved_kind, present_kind = (
         (each["optimizer_class"], [group["params"] for group in each["optimizer"]["param_groups"]])
         for each in (state, ours)
     )
-    if saved != present:
-        raise ValueError(f"the checkpoint needs {saved[0]}, with the parameter groups that it had")
+    if saved_kind != present_kind:
+        raise ValueError(f"the checkpoint needs {saved_kind[0]}, with the same parameter groups")
     if (state["sigma"] is None) != (ours["sigma"] is None):
         kind = "its schedule" if state["sigma"] is None else "a number"
         raise ValueError(f"to resume this checkpoint, give sigma as {kind}")

@@ -11,7 +11,7 @@ import torch
 
 from torchpace.es import operands
 from torchpace.es.batched import can_mirror
-from torchpace.es.chunk import Chunk, Step, lanes_shape
+from torchpace.es.chunk import Chunk, Step, lanes_shape, to_lanes
 from torchpace.es.fusion import Ending, Fusion, pair
 from torchpace.es.graph import Call, Value, values_in
 from torchpace.es.operands import address, located
@@ -22,7 +22,9 @@ _DIMENSIONS = {"linear": 2, "conv1d": 3, "conv2d": 4}
 
 
 @dataclass(frozen=True)
-class _Arguments:
+class Layer:
+    """The arguments of a convolution or a linear layer."""
+
     input: Any
     weight: Any
     bias: Any = None
@@ -49,7 +51,7 @@ class _Geometry:
 
 
 def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor]) -> Step | None:
-    layer = _Arguments(*call.args, **call.kwargs)
+    layer = Layer(*call.args, **call.kwargs)
     if not len(layer.input.shape) == len(layer.weight.shape) == _DIMENSIONS[call.name]:
         return None
     if layer.bias is not None and tuple(layer.bias.shape) != tuple(layer.weight.shape[:1]):
@@ -68,10 +70,10 @@ def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor])
     return Step(reads, [ending.result], run, scratch_bytes=scratch_bytes)
 
 
-def _geometry(layer: _Arguments, result: Value) -> _Geometry:
+def _geometry(layer: Layer, result: Value) -> _Geometry:
     flat = len(result.shape) < 4
     size, out_size, filter_ = (
-        (1, 1, *tensor.shape[2:])[-2:] for tensor in (layer.input, result, layer.weight)
+        pair((1, 1, *tensor.shape[2:])[-2:]) for tensor in (layer.input, result, layer.weight)
     )
     stride, dilation = (pair(each, 1 if flat else None) for each in (layer.stride, layer.dilation))
     if layer.padding == "same":
@@ -101,7 +103,7 @@ def _winograd_cycles(shape: _Geometry) -> float:
     return points * (tiles * (1.2 * products + transforms) + 6 * products / shape.blocks)
 
 
-def _by_winograd(layer: _Arguments, shape: _Geometry, ending: Ending) -> Callable[[Chunk], None]:
+def _by_winograd(layer: Layer, shape: _Geometry, ending: Ending) -> Callable[[Chunk], None]:
     transform = winograd.filter_transform(shape.filter[0])
     inputs, filters = operands.activations(layer.input), operands.weights(layer.weight)
     biases = operands.weights(operands.or_filled(layer.bias, shape.channels, 0))
@@ -127,31 +129,22 @@ def _by_winograd(layer: _Arguments, shape: _Geometry, ending: Ending) -> Callabl
 
 
 def _directly(
-    layer: _Arguments, shape: _Geometry, ending: Ending, centres: list[torch.Tensor]
+    layer: Layer, shape: _Geometry, ending: Ending, centres: list[torch.Tensor]
 ) -> Callable[[Chunk], None]:
     """Given the parameters' `centres`, each pair shares one product."""
     frame, starts, taps = _tables(shape, ending.window)
     window, all_channels = math.prod(ending.window), shape.groups * shape.channels
     scratch_size = direct.scratch_size(window, shape.in_channels * frame[2])
     sizes = shape.blocks, shape.groups, shape.in_channels, shape.channels
-    inputs, no_bias = operands.activations(layer.input), operands.or_filled(None, all_channels, 0)
-    sources = layer.weight, no_bias if layer.bias is None else layer.bias
-    filters, biases = (
-        functools.partial(Chunk.changes, value=source)
-        if centres and isinstance(source, Value)
-        else operands.weights(source)
-        for source in sources
-    )
-    sums = torch.empty(0)
+    sources = layer.weight, operands.or_filled(layer.bias, all_channels, 0)
+    inputs = operands.activations(layer.input)
+    filters, biases = map(operands.changes if centres else operands.weights, sources)
     if centres:
-        sums = no_bias.new_empty((shape.blocks, all_channels, len(starts), LANES))
-        centre = [
-            (centres[source.stream] if isinstance(source, Value) else source)[None].contiguous()
-            for source in sources
-        ]
-        room = no_bias.new_empty(scratch_size)
-        tensors = map(located, (inputs(None), *centre))
-        tables = (1, *sizes, 1), frame, starts, taps
+        lanes = to_lanes(layer.input[None])
+        sums = lanes.new_empty((shape.blocks, all_channels, len(starts), LANES))
+        room = lanes.new_empty(scratch_size)
+        centre = [operands.centre(source, centres) for source in sources]
+        tensors, tables = map(located, (lanes, *centre)), ((1, *sizes, 1), frame, starts, taps)
         direct.convolve(sums.data_ptr(), 0, 0, *tensors, room.data_ptr(), *tables, False)
 
     def run(chunk: Chunk) -> None:

@@ -16,7 +16,7 @@ from torchpace.es.graph import NeedsLoop
 from torchpace.es.memory import Memory
 from torchpace.es.noise import Noise
 from torchpace.es.population import Population
-from torchpace.es.trial import Trial, on_cpu
+from torchpace.es.trial import Trial, as_losses
 
 _UNSEEN = "part of `forward` runs outside torch's Python functions, as TorchScript does"
 
@@ -55,7 +55,7 @@ class Evaluator:
 
     def _members(self, centre: Centre, pairs: range) -> Evaluation:
         if not pairs:  # there are more ranks than pairs
-            return Evaluation(centre.loss, torch.empty(0, dtype=torch.float64), "loop")
+            return Evaluation(centre.loss, as_losses([]), "loop")
         try:
             with _eagerly():
                 return self._in_one_pass(centre, pairs)
@@ -72,7 +72,7 @@ class Evaluator:
         for count, outputs in population.waves(self._memories):
             if signature not in self._faithful:
                 first = [stacked[0] for stacked in outputs]
-                self._faithful[signature] = centre.confirms(2 * pairs.start, first)
+                self._faithful[signature] = centre.confirms(pairs.start, first)
                 if not self._faithful[signature]:
                     raise NeedsLoop(_UNSEEN)
             losses.append(centre.score_stacked(count, outputs))
@@ -93,9 +93,5 @@ def _eagerly() -> Iterator[None]:
 
 
 def _in_a_loop(trial: Trial, pairs: range) -> torch.Tensor:
-    losses = []
-    with trial.loading_members() as load:
-        for member in range(2 * pairs.start, 2 * pairs.stop):
-            load(member)
-            losses.append(on_cpu(trial.score(trial.forward())))
-    return torch.stack(losses)
+    with trial.loading_members(pairs) as members:
+        return as_losses([float(trial.score(trial.forward())) for _ in members])

@@ -19,7 +19,8 @@ class Members(Sequence[nn.Module]):
     def __init__(
         self, model: nn.Module, parameters: list[torch.Tensor], noise: Noise, numbers: range
     ) -> None:
-        self._model, self._parameters, self._noise = model, parameters, noise
+        self._model, self._noise = model, noise
+        self._streams = {id(centre): stream for stream, centre in enumerate(parameters)}
         self.numbers = numbers  # each member's place in the whole population
         self.told = False
 
@@ -32,12 +33,20 @@ class Members(Sequence[nn.Module]):
         number = self.numbers[index]
         if self.told:
             raise RuntimeError("these members belong to a past generation; call ask() again")
-        replacements: dict[int, Any] = {id(frozen): frozen for frozen in self._model.parameters()}
-        for stream, centre in enumerate(self._parameters):
-            perturbed = self._noise.perturbed(centre.detach(), stream, number)
-            replacements[id(centre)] = nn.Parameter(perturbed, requires_grad=False)
+        member = self._copy()
+        copies = dict(member.named_parameters(remove_duplicate=False))
+        for name, centre in self._model.named_parameters(remove_duplicate=False):
+            if id(centre) in self._streams:
+                perturbed = self._noise.perturbed(
+                    centre.detach(), self._streams[id(centre)], number
+                )
+                copies[name].detach_().copy_(perturbed)
+        return member
+
+    def _copy(self) -> nn.Module:
+        given: dict[int, Any] = {id(p): p for p in self._model.parameters() if not p.requires_grad}
         for module in self._model.modules():
             for kept in vars(module).values():  # deepcopy refuses the likes of weight_norm's weight
                 if isinstance(kept, torch.Tensor) and not kept.is_leaf:
-                    replacements[id(kept)] = kept.detach().clone()
-        return copy.deepcopy(self._model, replacements)
+                    given[id(kept)] = kept.detach().clone()
+        return copy.deepcopy(self._model, given)

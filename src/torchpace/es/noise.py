@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from torchpace.es.workers import in_threads, thread_count
 from torchpace.kernels.population import noise as kernels
 
 _DRAWS_A_TASK = 1 << 19  # a fraction of a millisecond
+_DRAWS_A_LAUNCH = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,17 @@ class Noise:
     def changes(self, parameter: torch.Tensor, stream: int, pairs: range) -> torch.Tensor:
         """Sigma times the noise, in a row for each pair."""
         changes = parameter.new_empty((len(pairs), *parameter.shape), dtype=torch.float32)
-        if changes.is_cpu:
+        if _by_kernel(changes):
             self.write(changes.data_ptr(), 0, parameter.numel(), stream, pairs)
         else:
-            generator = torch.Generator(changes.device)
-            for pair, row in zip(pairs, changes):
-                generator.manual_seed(self.seed_for(stream, pair))
-                row.normal_(0, self.sigma, generator=generator)
+            for part, rows in self._by_torch(parameter, stream, pairs):
+                changes[part.start - pairs.start : part.stop - pairs.start] = rows
         return changes.to(parameter.dtype)
 
-    def change(self, parameter: torch.Tensor, stream: int, pair: int) -> torch.Tensor:
-        return self.changes(parameter, stream, range(pair, pair + 1))[0]
-
     def perturbed(self, centre: torch.Tensor, stream: int, member: int) -> torch.Tensor:
-        return centre.add(self.change(centre, stream, member // 2), alpha=-1 if member % 2 else 1)
+        pair, mirrored = divmod(member, 2)
+        (change,) = self.changes(centre, stream, range(pair, pair + 1))
+        return centre - change if mirrored else centre + change
 
     def weighted_sums(
         self, parameters: list[torch.Tensor], weights: np.ndarray
@@ -59,12 +58,30 @@ class Noise:
         piece = math.ceil(_DRAWS_A_TASK / len(weights) / kernels.BLOCK) * kernels.BLOCK
         scales, parts = (weights * self.sigma).astype(np.float32), []
         for stream, total in enumerate(totals):
-            if total.is_cpu:
+            if _by_kernel(total):
                 key, size = (self.seed, self.generation, stream), total.numel()
                 for start in range(0, size, piece):
                     parts.append((total.data_ptr(), start, min(start + piece, size), key))
             else:
-                for pair, weight in enumerate(weights.tolist()):
-                    total.add_(self.change(total, stream, pair), alpha=weight)
+                factors = total.new_tensor(weights).view(-1, *[1] * total.ndim)
+                for part, rows in self._by_torch(total, stream, range(len(weights))):
+                    total += (rows * factors[part.start : part.stop]).sum(0)
         in_threads(lambda part, _: kernels.mix(*part, scales), parts, thread_count())
         return totals
+
+    def _by_torch(
+        self, like: torch.Tensor, stream: int, pairs: range
+    ) -> Iterator[tuple[range, torch.Tensor]]:
+        """Changes from the device's own generator, in fixed groups of pairs to save launches."""
+        size = min(max(_DRAWS_A_LAUNCH // max(like.numel(), 1), 1), 64)
+        generator = torch.Generator(like.device)
+        for first in range(pairs.start // size * size, pairs.stop, size):
+            generator.manual_seed(self.seed_for(stream, first))
+            rows = like.new_empty((size, *like.shape), dtype=torch.float32)
+            rows.normal_(0, self.sigma, generator=generator)
+            part = range(max(first, pairs.start), min(first + size, pairs.stop))
+            yield part, rows[part.start - first : part.stop - first]
+
+
+def _by_kernel(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu

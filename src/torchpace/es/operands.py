@@ -26,7 +26,16 @@ def weights(source: Value | torch.Tensor) -> Operand:
     return lambda chunk: shared
 
 
-def or_filled(source: Any, size: int, number: float) -> Value | torch.Tensor:
+def changes(source: Value | torch.Tensor) -> Operand:
+    """A parameter's change for each pair. The only constant allowed is an absent bias's zeros."""
+    return (lambda chunk: chunk.changes(source)) if isinstance(source, Value) else weights(source)
+
+
+def centre(source: Any, parameters: list[torch.Tensor]) -> torch.Tensor:
+    return (parameters[source.stream] if isinstance(source, Value) else source)[None].contiguous()
+
+
+def or_filled(source: Any, size: int, number: float) -> Any:
     """A bias or a gain, or the one that does nothing where the layer has none."""
     if source is None:
         return torch.full((size,), number, dtype=torch.float32, device="cpu")

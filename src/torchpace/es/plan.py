@@ -12,6 +12,7 @@ from torchpace.es.chunk import Chunk, Step
 from torchpace.es.convolution import convolution_step
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Call, Graph, Value
+from torchpace.es.grouped import grouped_step
 from torchpace.es.normalisation import normalisation_step
 from torchpace.es.pooling import POOLS, pooling_step
 from torchpace.kernels.population.primitives import LANES
@@ -60,7 +61,7 @@ def make_plan(graph: Graph, kernels: bool) -> Plan:
             step = _kernel_step(call, fusion, graph) if kernels and _suits_lanes(call) else None
             if step:
                 fusion.in_lanes.update(step.writes)
-            placed[fusion.last.get(call, call)] = step or batched_step(call, graph.parameters)
+            placed[fusion.last.get(call, call)] = step or _torch_step(call, graph)
     steps = [placed[call] for call in graph.calls if call in placed]
     last_use = {value: at for at, step in enumerate(steps) for value in step.reads + step.writes}
     finished: list[list[Value]] = [[] for _ in steps]
@@ -68,6 +69,11 @@ def make_plan(graph: Graph, kernels: bool) -> Plan:
         if value not in graph.outputs:
             finished[at].append(value)
     return Plan(steps, finished, graph.outputs)
+
+
+def _torch_step(call: Call, graph: Graph) -> Step:
+    always_vmap = call.name in pointwise.POINTWISE or call.name == "reshape"
+    return grouped_step(call, graph.parameters) or batched_step(call, graph.parameters, always_vmap)
 
 
 def _without_dead_calls(graph: Graph) -> Graph:
@@ -105,7 +111,7 @@ def _kernel_step(call: Call, fusion: Fusion, graph: Graph) -> Step | None:
     if call.name in POOLS:
         return pooling_step(call)
     if call.name in pointwise.POINTWISE:
-        return pointwise.pointwise_step(call)
+        return pointwise.pointwise_step(call, fusion)
     if call.name in pointwise.REDUCTIONS:
         return pointwise.reduction_step(call)
     if call.name == "reshape":

@@ -6,6 +6,7 @@ import torch
 
 from torchpace.es import operands
 from torchpace.es.chunk import Chunk, Step, lanes_shape
+from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Call, Value
 from torchpace.kernels.population import layers
 
@@ -19,12 +20,12 @@ POINTWISE = {
 REDUCTIONS = {"mean", "sum", "amax", "amin"}
 
 
-def pointwise_step(call: Call) -> Step | None:
+def pointwise_step(call: Call, fusion: Fusion) -> Step | None:
     (result,) = call.results
     if any(isinstance(option, Value | torch.Tensor) for option in call.kwargs.values()):
         return None
     if call.name in layers.ACTIVATIONS and call.kwargs.get("approximate", "none") == "none":
-        return _activation_step(call.args[0], result, layers.ACTIVATIONS.index(call.name))
+        return _activation_step(call, fusion.may_overwrite(call.args[0]))
     sources = [_broadcast(argument, result) for argument in call.args]
 
     def run(chunk: Chunk) -> None:
@@ -77,10 +78,14 @@ def concatenation_step(call: Call) -> Step | None:
     return Step(call.reads, [result], run)
 
 
-def _activation_step(source: Value, result: Value, kind: int) -> Step:
+def _activation_step(call: Call, overwrites: bool) -> Step:
+    (source,), (result,), kind = call.reads, call.results, layers.ACTIVATIONS.index(call.name)
+
     def run(chunk: Chunk) -> None:
         lanes = chunk.lanes(source)
-        layers.activate(chunk.new_lanes(result).data_ptr(), lanes.data_ptr(), lanes.numel(), kind)
+        out = lanes if overwrites else chunk.new_lanes(result)
+        layers.activate(out.data_ptr(), lanes.data_ptr(), lanes.numel(), kind)
+        chunk.put(result, lanes=out)
 
     return Step([source], [result], run)
 

@@ -1,12 +1,14 @@
 """Runs a recorded graph for many members, in chunks sized to the cache, and scores them."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping
 
 import torch
 
+from torchpace.es.batched import REFUSALS
 from torchpace.es.chunk import Chunk
-from torchpace.es.graph import Graph
+from torchpace.es.graph import Graph, NeedsLoop
 from torchpace.es.memory import Memory
 from torchpace.es.noise import Noise
 from torchpace.es.plan import make_plan
@@ -24,7 +26,8 @@ class Population:
         self.graph, self.noise, self.pairs = graph, noise, pairs
         on_cpu = all(parameter.is_cpu for parameter in graph.parameters)
         threads = thread_count() if on_cpu else 1
-        self.plan = make_plan(graph, kernels=on_cpu)
+        with _or_loop():
+            self.plan = make_plan(graph, kernels=on_cpu)
         pair_bytes = self.plan.pair_bytes
         self.workers = max(min(threads, len(pairs), _ALL_CHUNKS // pair_bytes), 1)
         if (4 if self.plan.uses_kernels else 1.5) * self.workers < threads:
@@ -44,8 +47,18 @@ class Population:
         size = max(_WAVE // max(chunk_bytes * self.workers, 1), 1) * self.workers
         for first in range(0, len(self.chunks), size):
             wave = self.chunks[first : first + size]
-            outputs = in_threads(run, wave, self.workers)
+            with _or_loop():
+                outputs = in_threads(run, wave, self.workers)
             yield 2 * sum(map(len, wave)), [torch.cat(parts) for parts in zip(*outputs)]
+
+
+@contextlib.contextmanager
+def _or_loop() -> Iterator[None]:
+    """A fault of the model's own will be raised again by the loop, with its usual traceback."""
+    try:
+        yield
+    except REFUSALS as error:
+        raise NeedsLoop(f"running them together failed: {error}") from error
 
 
 def split(whole: range, count: int) -> list[range]:

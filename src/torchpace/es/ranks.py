@@ -17,7 +17,7 @@ class Ranks:
 
     def __init__(self, distributed: Any, device: torch.device) -> None:
         self.device = device
-        self.group = None if isinstance(distributed, bool) else distributed
+        self.group: Any = None if isinstance(distributed, bool) else distributed
         self.rank, self.count = 0, 1
         if distributed is False or not dist.is_available():
             return
@@ -39,9 +39,8 @@ class Ranks:
         if self.count == 1:
             return seed
         # GPUs of different models draw different noise from one seed.
-        sample = Noise(0, 0, 1).change(
-            torch.empty(1 << 21, dtype=torch.float32, device=self.device), 0, 0
-        )
+        zeros = torch.zeros(1 << 21, dtype=torch.float32, device=self.device)
+        sample = Noise(0, 0, 1.0).perturbed(zeros, 0, 0)
         tensors = [*model.parameters(), *model.buffers()]
         ours = {
             **settings,
@@ -53,7 +52,7 @@ class Ranks:
         for name in ours:
             if any(theirs[name] != ours[name] for _, theirs in everyone):
                 raise ValueError(f"every rank must have the same {name}")
-        first = dist.get_global_rank(self.group or dist.group.WORLD, 0)
+        first = dist.get_global_rank(self.group, 0) if self.group else 0
         for tensor in tensors:
             sent = tensor.detach().to(self._wire()).contiguous()
             dist.broadcast(sent, first, self.group)

@@ -91,7 +91,7 @@ class Recorder(TorchFunctionMode):
         tensors: list[torch.Tensor],
         results: list[Any],
     ) -> None:
-        self._require_plain(name, kwargs, tensors)
+        self._require_plain(name, function, kwargs, tensors)
         mutates = bool(kwargs.get("inplace")) or name in _ASSIGNING
         mutates |= name.endswith("_") and not name.endswith("__")
         if mutates:
@@ -122,16 +122,20 @@ class Recorder(TorchFunctionMode):
             values = [self._name(tensor) for tensor in produced]
             self.calls.append(_simplified(Call(name, function, operands, options, values, mutates)))
 
-    def _require_plain(self, name: str, kwargs: dict, tensors: list[torch.Tensor]) -> None:
+    def _require_plain(self, name: str, function: Any, kwargs: dict, tensors: list) -> None:
         if self.in_loss:
             raise NeedsLoop("the loss uses parameters or activations besides the model's outputs")
         if torch.is_autocast_enabled(self.device.type):
             raise NeedsLoop("autocast is on")
+        if getattr(function, "__self__", None) is torch.Tensor.data:
+            raise NeedsLoop("`forward` uses `.data`, which hides writes")
         if kwargs.get("out") is not None:
             raise NeedsLoop(f"`{name}` is given `out`")
         for tensor in tensors:
             if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
                 raise NeedsLoop(f"`{name}` is given a {type(tensor).__name__}")
+            if self.device.type == "cpu" and not tensor.is_cpu:
+                raise NeedsLoop("the model spans the CPU and another device")
             if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
                 raise NeedsLoop(f"`{name}` is given a sparse, nested or quantized tensor")
 

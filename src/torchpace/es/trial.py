@@ -10,8 +10,13 @@ from torch import nn
 from torch.utils._pytree import tree_map_only
 
 from torchpace.es.buffers import Buffers
+from torchpace.es.chunk import Chunk
 from torchpace.es.draws import Draws
+from torchpace.es.graph import Value
+from torchpace.es.memory import Memory
 from torchpace.es.noise import Noise
+
+_DRAWN_BYTES = 1 << 19  # small models have many members drawn at a time
 
 
 @dataclass(frozen=True)
@@ -28,9 +33,7 @@ class Trial:
 
     def forward(self, mode: Any = None) -> Any:
         self.draws.restore()
-        inputs = tree_map_only(
-            torch.Tensor, torch.clone, self.inputs
-        )  # `forward` may write to them
+        inputs = copied(self.inputs)  # `forward` may write to them
         with mode or contextlib.nullcontext():
             if type(inputs) is tuple:
                 return self.model(*inputs)
@@ -39,39 +42,38 @@ class Trial:
     def score(self, outputs: Any) -> torch.Tensor:
         returned = self.loss(outputs)
         try:
-            score = (
-                returned
-                if torch.is_tensor(returned)
-                else torch.tensor(float(returned), dtype=torch.float64)
-            )
+            score = returned if torch.is_tensor(returned) else as_losses([float(returned)])
         except (TypeError, ValueError):
             raise TypeError(f"loss must return a number, not {type(returned).__name__}") from None
         if score.numel() != 1:
             raise ValueError(f"loss must return one number, not shape {tuple(score.shape)}")
-        return score.reshape(())
+        return score.reshape(()) if score.ndim else score
 
     @contextlib.contextmanager
-    def loading_members(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that makes the model one member. The weights return afterwards."""
+    def loading_members(self, pairs: range) -> Iterator[Iterator[None]]:
+        """Gives an iterator that makes the model each member in turn. The weights then return."""
         centres = [parameter.clone() for parameter in self.parameters]
-        drawn: dict[int, list[torch.Tensor]] = {}
-
-        def load(member: int) -> None:
-            pair, mirrored = divmod(member, 2)
-            if pair not in drawn:
-                drawn.clear()
-                drawn[pair] = [self.noise.change(c, at, pair) for at, c in enumerate(centres)]
-            self.buffers.restore()
-            for parameter, centre, change in zip(self.parameters, centres, drawn[pair]):
-                torch.add(centre, change, alpha=-1 if mirrored else 1, out=parameter)
-
         try:
-            yield load
+            yield self._load(centres, pairs)
         finally:
-            for parameter, centre in zip(self.parameters, centres):
-                parameter.copy_(centre)
+            torch._foreach_copy_(self.parameters, centres)
+
+    def _load(self, centres: list[torch.Tensor], pairs: range) -> Iterator[None]:
+        values = [Value(tuple(like.shape), like.dtype, at) for at, like in enumerate(centres)]
+        size, memory = max(_DRAWN_BYTES // sum(value.bytes for value in values), 1), Memory()
+        for first in range(0, len(pairs), size):
+            chunk = Chunk(centres, self.noise, pairs[first : first + size], memory)
+            for weights in zip(*map(chunk.members, values)):
+                self.buffers.restore()
+                torch._foreach_copy_(self.parameters, weights)
+                yield
 
 
-def on_cpu(numbers: torch.Tensor) -> torch.Tensor:
-    """A float64 copy."""
-    return numbers.cpu().to(torch.float64, copy=True)
+def copied(tree: Any) -> Any:
+    if isinstance(tree, torch.Tensor):
+        return tree.clone()
+    return tree_map_only(torch.Tensor, torch.clone, tree)
+
+
+def as_losses(numbers: list[float]) -> torch.Tensor:
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")

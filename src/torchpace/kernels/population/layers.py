@@ -11,23 +11,26 @@ from torchpace.kernels.lanes import (
     fma,
     if_greater,
     load,
+    load_part,
     maximum,
     shifted,
     splat,
     sqrt,
     store,
+    store_part,
 )
 from torchpace.kernels.population.primitives import LANES, emit, larger
 
 # Where a normalisation's mean and variance come from.
 FROM_BUFFERS, FROM_BATCH, FROM_SAMPLE = range(3)
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "silu", "gelu")
+_WIDE = 2 * LANES  # long chains of arithmetic need more of them to overlap
 
 
 @kernel
 def activate(out: int, source: int, size: int, kind: int) -> None:
-    for index in range(0, size, LANES):
-        x = load(floats(source), index, LANES)
+    for index in range(0, size, _WIDE):
+        x = load_part(floats(source), index, _WIDE, size - index)
         if kind == 0:
             y = maximum(0, x)
         elif kind == 1:
@@ -38,7 +41,7 @@ def activate(out: int, source: int, size: int, kind: int) -> None:
             y = x * sigmoid(x)
         else:
             y = x * _normal_distribution(x)
-        store(floats(out), index, y)
+        store_part(floats(out), index, y, size - index)
 
 
 @helper(forceinline=True)

@@ -4,11 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from torchpace.kernels.jit import helper
-from torchpace.kernels.lanes import REGISTER_WIDTH, lane_by_lane, load, maximum, store
+from torchpace.kernels.lanes import REGISTER_WIDTH, lane_by_lane, load, maximum, prefetch, store
 
 LANES = max(2 * REGISTER_WIDTH, 16)
 
@@ -22,19 +21,11 @@ def offsets(typing: Any, address: Any) -> Any:
     )
 
 
-@intrinsic
-def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    """Start fetching a vector into the cache. Any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        integer, address = cgutils.int32_t, cgutils.voidptr_t
-        kind = ir.FunctionType(ir.VoidType(), [address, integer, integer, integer])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(0, LANES, 16):
-            place = builder.gep(builder.gep(values[0], [values[1]]), [integer(line)])
-            builder.call(function, [builder.bitcast(place, address), *map(integer, (0, 2, 1))])
-
-    return types.void(pointer, types.intp), generate
+@helper(forceinline=True)
+def fetch(pointer: Any, index: int) -> None:
+    """Start bringing a vector into the cache. Any address is safe."""
+    for line in range(0, LANES, 16):
+        prefetch(pointer, index + line)
 
 
 @intrinsic

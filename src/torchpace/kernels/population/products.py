@@ -12,7 +12,7 @@ from torchpace.kernels.lanes import (
     splat,
     store,
 )
-from torchpace.kernels.population.primitives import LANES, prefetch
+from torchpace.kernels.population.primitives import LANES, fetch
 
 # Six sums of LANES floats take 12 of AVX2's 16 registers; the rest hold the operands.
 MAX_ROWS = 6
@@ -55,7 +55,7 @@ def _multiply(rows: int, sums: Any, inputs: Any, places: Any, weights: Any, step
     for place in range(count):
         if ahead_step:
             for row in range(rows):
-                prefetch(ahead, row * ahead_step + place * LANES)
+                fetch(ahead, row * ahead_step + place * LANES)
         patch, weight = shifted(inputs, starts[place]), shifted(weights, place * place_step)
         a = b = c = d = e = f = splat(0, LANES)
         for tap in range(depth):

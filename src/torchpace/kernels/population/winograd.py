@@ -20,7 +20,7 @@ from torchpace.kernels.lanes import (
     splat,
     store,
 )
-from torchpace.kernels.population.primitives import LANES, emit, larger, offsets, prefetch
+from torchpace.kernels.population.primitives import LANES, emit, fetch, larger, offsets
 from torchpace.kernels.population.products import MAX_ROWS, multiply, rows_from
 
 TILE = 4
@@ -151,7 +151,7 @@ def _transform(out: Any, step: int, weight: Any, matrix: Any, sizes: Any, tables
 def _prefetch_tile(plane: Any, corner: int, line: int, size: int) -> None:
     for y in range(size):
         for x in range(size):
-            prefetch(plane, (corner + y * line + x) * LANES)
+            fetch(plane, (corner + y * line + x) * LANES)
 
 
 @helper(forceinline=True)

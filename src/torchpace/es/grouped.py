@@ -1,0 +1,95 @@
+"""Steps that run a chunk's members as the groups of one channels-last convolution.
+
+This is how images pass where our kernels do not apply: on a GPU, in other precisions, and in very
+small batches. A stacked value is then a view of memory laid out as [N, H, W, member, channel].
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from torchpace.es.batched import can_mirror
+from torchpace.es.chunk import Chunk, Step
+from torchpace.es.convolution import Layer
+from torchpace.es.graph import Call, Value
+from torchpace.es.pooling import POOLS
+
+
+def grouped_step(call: Call, parameters: list[torch.Tensor]) -> Step | None:
+    if len(call.results) != 1 or len(call.results[0].shape) != 4 or not call.args:
+        return None
+    if call.name == "conv2d":
+        return _convolution_step(call, Layer(*call.args, **call.kwargs), parameters)
+    if call.name in POOLS or call.function is F.batch_norm:
+        return _channelwise_step(call)
+    return None
+
+
+def _convolution_step(call: Call, layer: Layer, parameters: list[torch.Tensor]) -> Step | None:
+    shared = not isinstance(layer.input, Value)
+    if shared and layer.groups > 1:
+        return None
+    (result,), operands = call.results, (layer.weight, layer.bias)
+    settings = layer.stride, layer.padding, layer.dilation
+
+    def run(chunk: Chunk) -> None:
+        images = _channels_last(layer.input) if shared else _folded(chunk, layer.input)
+        weight, bias = (_per_channel(chunk, operand) for operand in operands)
+        groups = 1 if shared else layer.groups * chunk.size
+        out = F.conv2d(images, _channels_last(weight), bias, *settings, groups)
+        chunk.put(result, stacked=_unfolded(out, chunk.size))
+
+    if not can_mirror((layer.input, *operands)):
+        return Step(call.reads, call.results, run, in_lanes=False)
+    images = _channels_last(layer.input)
+    weight, bias = (value and parameters[value.stream] for value in operands)
+    centre = F.conv2d(images, weight, bias, *settings)
+    centre = _channels_last(centre).permute(0, 2, 3, 1)[:, :, :, None, None]
+    signs = centre.new_tensor([[1], [-1]])
+
+    def run_mirrored(chunk: Chunk) -> None:
+        weight, bias = (value and chunk.changes(value).flatten(0, 1) for value in operands)
+        changes = _channels_last(F.conv2d(images, _channels_last(weight), bias, *settings))
+        changes = changes.permute(0, 2, 3, 1).unflatten(3, (len(chunk.pairs), 1, -1))
+        both = torch.addcmul(centre, changes, signs).flatten(3, 4)
+        chunk.put(result, stacked=both.permute(3, 0, 4, 1, 2))
+
+    return Step(call.reads, call.results, run_mirrored, in_lanes=False)
+
+
+def _channelwise_step(call: Call) -> Step:
+    def run(chunk: Chunk) -> None:
+        args = [_per_channel(chunk, argument) for argument in call.args[1:]]
+        kwargs = {name: _per_channel(chunk, option) for name, option in call.kwargs.items()}
+        out = call.function(_folded(chunk, call.args[0]), *args, **kwargs)
+        chunk.put(call.results[0], stacked=_unfolded(out, chunk.size))
+
+    return Step(call.reads, call.results, run, in_lanes=False)
+
+
+def _stacked(chunk: Chunk, operand: Value | torch.Tensor) -> torch.Tensor:
+    if isinstance(operand, Value):
+        return chunk.stacked(operand)
+    return operand.expand(chunk.size, *operand.shape)
+
+
+def _per_channel(chunk: Chunk, operand: Any) -> Any:
+    """Weights or statistics with each member's channels after the last member's."""
+    if not isinstance(operand, Value | torch.Tensor):
+        return operand
+    return _stacked(chunk, operand).flatten(0, 1)
+
+
+def _folded(chunk: Chunk, images: Value | torch.Tensor) -> torch.Tensor:
+    by_pixel = _stacked(chunk, images).permute(1, 3, 4, 0, 2).contiguous()
+    return by_pixel.flatten(3).permute(0, 3, 1, 2)
+
+
+def _unfolded(images: torch.Tensor, members: int) -> torch.Tensor:
+    return images.unflatten(1, (members, -1)).transpose(0, 1)
+
+
+def _channels_last(images: torch.Tensor) -> torch.Tensor:
+    # `contiguous` would leave a one-channel tensor with strides that torch reads as channels-first.
+    return images.to(memory_format=torch.channels_last)
