@@ -179,6 +179,12 @@ def frozen_and_unbatched(layer, inputs):
     return [parameter.grad for parameter in layer.parameters()]
 
 
+def frozen_with_a_residual_in_place(layer, inputs):
+    signal = inputs[0] * 2
+    signal += layer.requires_grad_(False)(signal)[0][:, :3]
+    return torch.autograd.grad(signal.sum(), inputs)
+
+
 def parametrized_and_hooked(layer, inputs):
     parametrizations.weight_norm(layer, "weight_hh_l0")
     layer.register_forward_hook(lambda module, arguments, result: (2 * result[0], result[1]))
@@ -243,6 +249,7 @@ def scripted(layer, inputs):
 FAST = [
     gradient_penalty, carried_state_penalty, batched_jacobian, backward_twice, edited_in_place,
     checkpointed, frozen_and_unbatched, parametrized_and_hooked, subclassed, inferred,
+    frozen_with_a_residual_in_place,
 ]  # fmt: skip
 STOCK = [
     under_torch_func,

@@ -73,6 +73,8 @@ def test_the_users_own_settings_stand():
     variables = environment.preload_variables(Settings(), base)
     assert variables["LD_PRELOAD"].startswith("libm.so.6:")
     assert "KMP_BLOCKTIME" not in variables
+    bound = environment.speedup_environment(Settings(), {"OMP_PROC_BIND": "close"})
+    assert openmp.VARIABLE not in bound
 
 
 def test_off_leaves_the_environment_alone():

@@ -21,6 +21,7 @@ SETTINGS = {
     "KMP_DUPLICATE_LIB_OK": "TRUE",  # or a package with a copy of its own would abort the job
     "KMP_WARNINGS": "0",
 }
+_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
 
 runtime: ctypes.CDLL | None = None
 
@@ -28,11 +29,18 @@ runtime: ctypes.CDLL | None = None
 def attach(settings: Settings) -> None:
     """Called just before torch is imported: whichever library is global first gets its calls."""
     global runtime
-    if VARIABLE in os.environ and "torch._C" not in sys.modules and _torch_ships_gnu():
-        for name, value in unset_settings(os.environ).items():
-            os.environ[name] = value
-        with contextlib.suppress(OSError):  # the job's Python may be built for another system
-            runtime = ctypes.CDLL(os.environ[VARIABLE], ctypes.RTLD_GLOBAL)
+    if VARIABLE not in os.environ or binds_threads(os.environ) or not _torch_ships_gnu():
+        return
+    if hasattr(ctypes.CDLL(None), "GOMP_parallel"):  # the user has preloaded their own choice
+        return
+    os.environ.update(unset_settings(os.environ))
+    with contextlib.suppress(OSError):  # the job's Python may be built for another system
+        runtime = ctypes.CDLL(os.environ[VARIABLE], ctypes.RTLD_GLOBAL)
+
+
+def binds_threads(environment: Mapping[str, str]) -> bool:
+    """Whether the user has told OpenMP where to put its threads."""
+    return any(environment.get(name, "").lower() not in ("", "none", "false") for name in _BINDING)
 
 
 def unset_settings(environment: Mapping[str, str]) -> dict[str, str]:

@@ -18,8 +18,9 @@ On Linux, under `torchpace run`. Without a launcher, use the settings that
 
 ## Falls back
 
-Where neither runtime is installed, or it fails a trial with your OpenMP settings. A
-`KMP_BLOCKTIME` or `OMP_WAIT_POLICY` of your own is kept.
+Where neither runtime is installed or passes a trial on this machine, where you preload one
+yourself, and where `OMP_PROC_BIND` or the like binds threads. A `KMP_BLOCKTIME` or
+`OMP_WAIT_POLICY` of your own is kept.
 """
 
 import contextlib

@@ -35,13 +35,13 @@ from typing import Any
 import torch
 
 from torchpace.machine.cores import allowed_cpus
+from torchpace.machine.openmp import binds_threads
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.processes.seats import Seat, on_seated
 
 EXACTNESS = Exactness.IDENTICAL
 
-_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
 _SETS_CPUS = r"sched_setaffinity|cpu_affinity\([^)]"
 _COUNTS_CPUS = r"len\((os\.)?sched_getaffinity"
 _ENGINE = os.path.join(os.path.dirname(__file__), "engine")
@@ -63,8 +63,7 @@ class Place:
         if not seat.cpus:
             return
         main = getattr(sys.modules["__main__"], "__file__", "")
-        is_bound = any(os.environ.get(name, "none") not in ("none", "false") for name in _VARIABLES)
-        if is_bound or _mentions(main, _SETS_CPUS):
+        if binds_threads(os.environ) or _mentions(main, _SETS_CPUS):
             raise Unsupported("the script sets its own affinity")
         self.seat = seat
         if hasattr(os, "sched_getaffinity"):

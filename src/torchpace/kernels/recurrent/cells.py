@@ -1,7 +1,7 @@
 """One time step of WIDTH hidden units, and its derivative.
 
-Arguments are pointers to those units in one row; a further gate's are `hidden` floats on, or
-`padded` floats on in our own padded buffers. Only `count` of the units exist.
+Arguments are pointers to those units in one row; only `count` of them exist. A further gate's are
+`hidden` floats on, but WIDTH in `sums`. An LSTM's memory is `padded` floats on in `state`.
 """
 
 from typing import Any
@@ -32,8 +32,8 @@ def advance(cell: int, kept: Any, sums: Any, bias: Any, state: Any, sizes: Any) 
     first = load_part(gates, 0, WIDTH, count) + load(sums, 0, WIDTH)
     if cell == GRU:
         reset = sigmoid(first)
-        update = sigmoid(load_part(gates, hidden, WIDTH, count) + load(sums, padded, WIDTH))
-        recalled = load(sums, 2 * padded, WIDTH)
+        update = sigmoid(load_part(gates, hidden, WIDTH, count) + load(sums, WIDTH, WIDTH))
+        recalled = load(sums, 2 * WIDTH, WIDTH)
         given = load_part(gates, 2 * hidden, WIDTH, count) + load_part(bias, 0, WIDTH, count)
         new = tanh(fma(reset, recalled, given))
         store_part(gates, 0, reset, count)
@@ -43,9 +43,9 @@ def advance(cell: int, kept: Any, sums: Any, bias: Any, state: Any, sizes: Any) 
         return fma(load(state, 0, WIDTH) - new, update, new)
     if cell == LSTM:
         admit = sigmoid(first)
-        keep = sigmoid(load_part(gates, hidden, WIDTH, count) + load(sums, padded, WIDTH))
-        new = tanh(load_part(gates, 2 * hidden, WIDTH, count) + load(sums, 2 * padded, WIDTH))
-        show = sigmoid(load_part(gates, 3 * hidden, WIDTH, count) + load(sums, 3 * padded, WIDTH))
+        keep = sigmoid(load_part(gates, hidden, WIDTH, count) + load(sums, WIDTH, WIDTH))
+        new = tanh(load_part(gates, 2 * hidden, WIDTH, count) + load(sums, 2 * WIDTH, WIDTH))
+        show = sigmoid(load_part(gates, 3 * hidden, WIDTH, count) + load(sums, 3 * WIDTH, WIDTH))
         before = load(state, padded, WIDTH)
         memory = fma(keep, before, admit * new)
         store_part(gates, 0, admit, count)

@@ -10,22 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from torchpace.kernels import lanes
 from torchpace.kernels.jit import helper
-from torchpace.kernels.lanes import (
-    FLOATS,
-    REGISTER_WIDTH,
-    emit_call,
-    emit_place,
-    emit_splat,
-    llvm_vector,
-    load_part,
-    shifted,
-    splat,
-    store,
-)
+from torchpace.kernels.lanes import FLOATS, load_part, shifted, splat, store
 
-WIDTH = max(2 * REGISTER_WIDTH, 16)
+WIDTH = max(2 * lanes.REGISTER_WIDTH, 16)
 _TILE_ROWS = 6  # with two registers a row, that leaves AVX2 four for the operands
+_ABREAST = 2  # panels that a lone row reads at once, since it waits only for memory
 _DEPTH = 256  # so much of a panel stays in the L1 cache; short sums also round less
 
 
@@ -41,78 +32,75 @@ def pack(panel: Any, matrix: Any, strides: tuple[int, int], depth: int, columns:
 
 
 @helper
-def add_product(out: Any, out_stride: int, left: Any, rows: int, depth: int, panel: Any) -> None:
-    """out[:rows, :WIDTH] += left[:rows, :depth] @ panel"""
-    for k in range(0, depth, _DEPTH):
-        row, part = 0, shifted(panel, k * WIDTH)
-        while row < rows:
-            # Under four rows leave the multipliers waiting, so 8 is 4 + 4 and not 6 + 2.
-            tile = 4 if _TILE_ROWS < rows - row <= 9 else min(rows - row, _TILE_ROWS)
-            target, source = shifted(out, row * out_stride), shifted(left, row * depth + k)
-            _add_tile(tile, target, out_stride, source, depth, part, min(depth - k, _DEPTH))
-            row += tile
+def add_product(
+    out: Any, stride: int, left: Any, rows: int, depth: int, panels: Any, columns: Any, step: int
+) -> None:
+    """out[:rows, low:high] += left[:rows, :depth] @ matrix[:, low:high], for those `columns`.
+
+    Odd steps take the panels backwards, and so begin with those that are still in the cache.
+    """
+    low, high = columns
+    done = 0
+    while done < high - low:
+        abreast = _ABREAST if rows == 1 and high - low - done >= _ABREAST * WIDTH else 1
+        column = high - done - abreast * WIDTH if step % 2 else low + done
+        for k in range(0, depth, _DEPTH):
+            row, panel = 0, shifted(panels, column * depth + k * WIDTH)
+            while row < rows:
+                # Under four rows leave the multipliers waiting, so 8 is 4 + 4 and not 6 + 2.
+                tile = 4 if _TILE_ROWS < rows - row <= 9 else min(rows - row, _TILE_ROWS)
+                target, source = shifted(out, row * stride + column), shifted(left, row * depth + k)
+                shape = tile if abreast == 1 else 0
+                _add_tile(shape, (target, stride, source, depth, panel, min(depth - k, _DEPTH)))
+                row += tile
+        done += abreast * WIDTH
 
 
 @intrinsic
-def _add_tile(
-    typing: Any,
-    rows: Any,
-    out: Any,
-    out_stride: Any,
-    left: Any,
-    stride: Any,
-    panel: Any,
-    depth: Any,
-) -> Any:
+def _add_tile(typing: Any, shape: Any, operands: Any) -> Any:
+    """`shape` is a count of rows to take with one panel, or 0 for one row with several."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        done = builder.append_basic_block()
+        operands, done = cgutils.unpack_tuple(builder, values[1]), builder.append_basic_block()
         cases = builder.switch(values[0], done)
-        for count in range(1, _TILE_ROWS + 1):
+        for rows in range(_TILE_ROWS + 1):
             builder.position_at_end(builder.append_basic_block())
-            cases.add_case(cgutils.intp_t(count), builder.block)
-            _emit_tile(builder, count, *values[1:])
+            cases.add_case(cgutils.intp_t(rows), builder.block)
+            _emit_tile(builder, rows or 1, 1 if rows else _ABREAST, *operands)
             builder.branch(done)
         builder.position_at_end(done)
 
-    size = types.intp
-    return types.void(size, FLOATS, size, FLOATS, size, FLOATS, size), generate
+    return types.void(types.intp, types.Tuple([FLOATS, types.intp] * 3)), generate
 
 
-def _emit_tile(
-    builder: Any,
-    rows: int,
-    out: Any,
-    out_stride: Any,
-    left: Any,
-    stride: Any,
-    panel: Any,
-    depth: Any,
-) -> None:
-    number = cgutils.intp_t
-    # A lone row takes its terms in turn into several sums, so that no sum waits for itself.
-    turns = {1: 4, 2: 2, 3: 2}.get(rows, 1)
-    zero = llvm_vector(WIDTH)(None)
-    sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(rows)] for _ in range(turns)]
-    lines = [builder.gep(left, [builder.mul(stride, number(row))]) for row in range(rows)]
+def _emit_tile(builder: Any, rows: int, panels: int, *operands: Any) -> None:
+    out, out_stride, left, depth, weights, terms = operands
+    number, zero = cgutils.intp_t, lanes.llvm_vector(WIDTH)(None)
+    cells = [(row, panel) for row in range(rows) for panel in range(panels)]
+    # A small tile takes its terms in turn into several sums, so that no sum waits for itself.
+    turns = {1: 4, 2: 2, 3: 2}.get(len(cells), 1)
+    sums = [[cgutils.alloca_once_value(builder, zero) for _ in cells] for _ in range(turns)]
+
+    def place(start: Any, stride: Any, count: int, offset: Any) -> Any:
+        return builder.gep(builder.gep(start, [builder.mul(stride, number(count))]), [offset])
 
     def add_terms(k: Any, into: list[Any]) -> None:
-        place = emit_place(builder, panel, builder.mul(k, number(WIDTH)), WIDTH)
-        weights = builder.load(place, align=4)
-        for line, total in zip(lines, into):
-            factor = emit_splat(builder, builder.load(builder.gep(line, [k])), WIDTH)
-            builder.store(
-                emit_call(builder, "fmuladd", factor, weights, builder.load(total)), total
-            )
+        panel_size, at = (builder.mul(index, number(WIDTH)) for index in (depth, k))
+        for (row, panel), total in zip(cells, into):
+            factor = lanes.emit_splat(builder, builder.load(place(left, depth, row, k)), WIDTH)
+            line = builder.bitcast(place(weights, panel_size, panel, at), total.type)
+            factors = factor, builder.load(line, align=4)
+            builder.store(lanes.emit_call(builder, "fmuladd", *factors, builder.load(total)), total)
 
-    whole = builder.and_(depth, number(-4))
+    whole = builder.and_(terms, number(-4))
     with cgutils.for_range_slice(builder, number(0), whole, number(4)) as (k, _):
         for turn in range(4):
             add_terms(builder.add(k, number(turn)), sums[turn % turns])
-    with cgutils.for_range_slice(builder, whole, depth, number(1)) as (k, _):
+    with cgutils.for_range_slice(builder, whole, terms, number(1)) as (k, _):
         add_terms(k, sums[0])
-    for row in range(rows):
-        total = builder.load(sums[0][row])
-        for others in sums[1:]:
-            total = builder.fadd(total, builder.load(others[row]))
-        place = emit_place(builder, out, builder.mul(out_stride, number(row)), WIDTH)
-        builder.store(builder.fadd(builder.load(place, align=4), total), place, align=4)
+    for (row, panel), first, *others in zip(cells, *sums):
+        total = builder.load(first)
+        for other in others:
+            total = builder.fadd(total, builder.load(other))
+        target = builder.bitcast(place(out, out_stride, row, number(panel * WIDTH)), first.type)
+        builder.store(builder.fadd(builder.load(target, align=4), total), target, align=4)

@@ -48,6 +48,7 @@ def _forward(member: int, members: int, team: Team, layout: Any, steps: Any, ten
     gates, extra, previous = floats(tensors[6]), floats(tensors[7]), floats(tensors[8])
     output, line = floats(tensors[9]), gate_count * padded
 
+    # The gates of the same units become neighbouring panels.
     low, high = share(padded // WIDTH, member, members)
     for unit in range(low * WIDTH, high * WIDTH, WIDTH):
         for gate in range(gate_count):
@@ -57,6 +58,7 @@ def _forward(member: int, members: int, team: Team, layout: Any, steps: Any, ten
     barrier(team)
 
     low, high, first, last = _portion(member, members, padded, batch, by_units)
+    sums = shifted(sums, first * line)
     for step in range(len(steps)):
         start, end = steps[step, 0], min(steps[step, 1], last)
         for row in range(first, end):
@@ -68,14 +70,13 @@ def _forward(member: int, members: int, team: Team, layout: Any, steps: Any, ten
         for block in range(first, end, _BLOCK):
             rows = min(_BLOCK, end - block)
             left = shifted(previous, (start + block) * hidden)
-            for index in range(low * gate_count, high * gate_count, WIDTH):
-                place = _to_and_fro(index, low * gate_count, high * gate_count, step)
-                gate, unit = place // WIDTH % gate_count, place // WIDTH // gate_count * WIDTH
-                target = shifted(sums, first * line + gate * padded + unit)
-                biases = load_part(bias, gate * hidden + unit, WIDTH, hidden - unit)
-                for row in range(rows):
-                    store(target, row * line, biases)
-                add_product(target, line, left, rows, hidden, shifted(panels, place * hidden))
+            for unit in range(low, high, WIDTH):
+                for gate in range(gate_count):
+                    biases = load_part(bias, gate * hidden + unit, WIDTH, hidden - unit)
+                    for row in range(rows):
+                        store(sums, row * line + unit * gate_count + gate * WIDTH, biases)
+            columns = low * gate_count, high * gate_count
+            add_product(sums, line, left, rows, hidden, panels, columns, step)
             for row in range(block, block + rows):
                 for unit in range(low, high, WIDTH):
                     at, count = (start + row) * hidden + unit, hidden - unit
@@ -86,7 +87,7 @@ def _forward(member: int, members: int, team: Team, layout: Any, steps: Any, ten
                             shifted(gates, (start + row) * hidden * gate_count + unit),
                             shifted(extra, at),
                         ),
-                        shifted(sums, (first + row - block) * line + unit),
+                        shifted(sums, (row - block) * line + unit * gate_count),
                         shifted(input_bias, (2 * hidden if cell == GRU else 0) + unit),
                         own,
                         (hidden, padded, count),
@@ -128,10 +129,8 @@ def _backward(member: int, members: int, team: Team, layout: Any, steps: Any, te
             barrier(team)
         for block in range(first, end, _BLOCK):
             left, rows = shifted(by_hidden, (start + block) * depth), min(_BLOCK, end - block)
-            for index in range(low, high, WIDTH):
-                unit = _to_and_fro(index, low, high, step)
-                target = shifted(state, block * state_size + unit)
-                add_product(target, state_size, left, rows, depth, shifted(panels, unit * depth))
+            target = shifted(state, block * state_size)
+            add_product(target, state_size, left, rows, depth, panels, (low, high), step)
 
 
 @helper
@@ -142,9 +141,3 @@ def _portion(member: int, members: int, padded: int, batch: int, by_units: int) 
         return low * WIDTH, high * WIDTH, 0, batch
     first, last = share(batch, member, members)
     return 0, padded, first, last
-
-
-@helper(forceinline=True)
-def _to_and_fro(index: int, low: int, high: int, step: int) -> int:
-    """Odd steps take the panels backwards, and so begin with those that are still in cache."""
-    return low + high - WIDTH - index if step % 2 else index

@@ -14,6 +14,7 @@ from torchpace.speedups.recurrent.saving import saving_us
 from torchpace.speedups.recurrent.sweep import Plan, Sweep
 
 KERNELS = LazyKernels("torchpace.kernels.recurrent.sweeps")
+_TRAINED_STEP_US = 100
 
 
 class Call(NamedTuple):
@@ -57,6 +58,8 @@ def plan_stack(cell: Cell, *arguments: Any, **keywords: Any) -> Stack:
 def run_stack(call: Call, states: tuple[Tensor, ...], plans: list[Plan]) -> tuple[Tensor, ...]:
     each = 4 if call.has_biases else 2
     signal = (call.inputs.transpose(0, 1) if call.batch_first else call.inputs).contiguous()
+    if torch.is_grad_enabled() and not call.weights[0].requires_grad:
+        signal = signal.clone()  # stock does not keep it then, so the script may go on to edit it
     finals = []
     for layer in range(call.layers):
         if layer and call.training and call.dropout:
@@ -102,9 +105,11 @@ def _require_fitting_shapes(cell: Cell, call: Call, states: Sequence[Tensor], ba
 def _kernels_if_faster(cell: Cell, call: Call, sizes: list[int], hidden: int) -> Any:
     tensors = (call.inputs, *call.weights)
     trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    saved_us = saving_us(cell, sizes, hidden, call.batch_sizes is not None, trains)
+    saved_us = saving_us(cell, sizes, hidden, trains)
     if saved_us <= 0:
         raise Unsupported
+    if trains:  # however little a step saves, many more will follow
+        saved_us = max(saved_us, _TRAINED_STEP_US * len(sizes))
     sweeps = call.layers * (1 + call.bidirectional)
     if KERNELS.after(saved_us * sweeps) is None and not _may_be_recomputed():
         raise Unsupported
