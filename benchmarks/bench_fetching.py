@@ -40,7 +40,7 @@ def main() -> None:
     }
     for label, dataset in datasets.items():
         cells = [label]
-        for batch_size in (1, 8, 128):
+        for batch_size in (1, 16, 128):
             loader = DataLoader(dataset, batch_size, sampler=range(min(count, 256 * batch_size)))
             sides = {"stock": (), "ours": (collation, fetching)}
             stock, ours = interleaved(

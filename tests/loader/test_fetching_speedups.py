@@ -58,7 +58,7 @@ def outcome(function, *arguments):
 
 
 @settings(max_examples=200)
-@given(st.recursive(st.sampled_from(LEAVES), containers, max_leaves=3), st.integers(7, 10))
+@given(st.recursive(st.sampled_from(LEAVES), containers, max_leaves=3), st.integers(15, 18))
 def test_collation_is_identical(sped_up, assert_identical, make, size):
     batch = [make(number) for number in range(size)]
     stock = outcome(default_collate, batch)
@@ -69,7 +69,7 @@ def test_collation_is_identical(sped_up, assert_identical, make, size):
 def test_collation_honours_the_users_table(sped_up, monkeypatch):
     monkeypatch.setitem(collate.default_collate_fn_map, int, lambda batch, **_: sum(batch))
     with sped_up("collation"):
-        assert default_collate([(1, 2)] * 10) == [10, 20]
+        assert default_collate([(1, 2)] * 20) == [20, 40]
 
 
 def epoch(dataset, **options):

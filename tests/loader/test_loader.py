@@ -124,6 +124,7 @@ def test_workers_see_changes_between_epochs():
 
     dataset = Changing([torch.tensor(0)])
     dataset.array, dataset.epoch, offset = np.zeros(200_000), 0, 0
+    dataset.windows = np.lib.stride_tricks.sliding_window_view(dataset.array[::-1], 100_000)
     loader = torchpace.DataLoader(dataset, None, num_workers=1)
     assert list(loader) == [0]
     dataset.epoch = 1

@@ -3,8 +3,10 @@
 import logging
 import os
 import re
+import sqlite3
 import sys
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ import torchpace
 from tests.loader import toys
 from torchpace.data.loading import obstacles, pacing
 from torchpace.data.loading.reach import Reach
+from torchpace.data.loading.snapshot import Snapshot
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 
@@ -80,6 +83,24 @@ def test_ordinary_holdings_are_no_obstacle(tmp_path):
     holdings = [frame, logging.getLogger(), re.compile("a"), threading.Lock(), tmp_path, np.ones(2)]
     holdings += [transforms.RandomRotation(3), torch.nn.Linear(2, 2), sys.__stderr__, {1: 2}.keys()]
     assert obstacles.obstacle_to_processes(Reach(toys.Items(holdings)), "fork") == ""
+
+
+def test_archives_and_connections_are_obstacles(tmp_path):
+    np.savez(tmp_path / "rows.npz", rows=np.arange(3))
+    with np.load(tmp_path / "rows.npz") as archive, closing(sqlite3.connect(":memory:")) as rows:
+        for holding in (archive, rows, (row for row in "ab")):
+            assert "cannot share" in obstacles.obstacle_to_processes(Reach([holding]), "fork")
+
+
+def test_reading_a_data_frame_is_no_change_but_writing_is():
+    import pandas
+
+    frame = pandas.DataFrame({"path": ["a", "b"], "label": [0, 1]})
+    snapshot = Snapshot(Reach([frame, torch.nn.LazyLinear(2)]))
+    rows = frame.iloc[0], frame["path"][1], frame.loc[1, "label"]
+    assert rows and not snapshot.changed()
+    frame.loc[1, "label"] = 5
+    assert snapshot.changed()
 
 
 @pytest.mark.parametrize(

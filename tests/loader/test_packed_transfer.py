@@ -123,3 +123,15 @@ def test_without_memfd_a_nameless_file_serves(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     table = packing.pack([torch.full((3,), number) for number in range(5)], private=True)
     assert table.tensor(4).tolist() == [4, 4, 4]
+
+
+def test_compacting_before_a_fork_keeps_values_and_links_to_numpy():
+    array = np.zeros((50, 16), np.float32)
+    linked = list(map(torch.from_numpy, array))
+    own = [torch.full((3,), number) for number in range(50)]
+    addresses = [tensor.data_ptr() for tensor in own]
+    packing.compact(own + linked)
+    array += 1
+    assert all(tensor.data_ptr() not in addresses for tensor in own)
+    assert [tensor[0].item() for tensor in own] == list(range(50))
+    assert torch.stack(linked).eq(1).all()

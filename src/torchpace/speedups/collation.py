@@ -8,8 +8,8 @@ strides and containers are the same.
 
 ## When it applies
 
-To `default_collate`, in a loader or called directly, on tuples, lists and dicts of Python numbers,
-NumPy numbers and NumPy arrays of up to 16 kB.
+To `default_collate`, in a loader or called directly, on 16 or more samples: tuples, lists and dicts
+of Python numbers, NumPy numbers and NumPy arrays of up to 16 kB.
 
 ## Falls back
 
@@ -17,7 +17,7 @@ For tensors, which torch already stacks in one call; for mixed types and other c
 wholly once `default_collate_fn_map` has been changed.
 """
 
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from torch.utils.data._utils import collate as collate_module
@@ -27,21 +27,29 @@ from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
 EXACTNESS = Exactness.IDENTICAL
-_FEWEST_SAMPLES = 8
+_FEWEST_SAMPLES = 16
 
 
 def install(speedup: Speedup) -> None:
     require_known_torch()
     from torchpace.data.fetching.collate import collation_is_stock, quick_collate
 
-    stock_map = collate_module.default_collate_fn_map
-    stock = partial(collate_module.collate, collate_fn_map=stock_map)
+    stock, stock_map = collate_module.collate, collate_module.default_collate_fn_map
+    otherwise = partial(stock, collate_fn_map=stock_map)
 
-    def collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
-        if type(batch) not in (list, tuple) or len(batch) < _FEWEST_SAMPLES:
-            raise Unsupported
+    def fast(batch: Any, *, collate_fn_map: Any) -> Any:
         if collate_fn_map is not stock_map or not collation_is_stock():
             raise Unsupported("a table of types or a default device of the script's own")
-        return quick_collate(batch, stock)
+        return quick_collate(batch, otherwise)
 
-    speedup.replace(collate_module, "collate", collate)
+    speedup.replace(collate_module, "collate", fast)
+    attempt = collate_module.collate
+
+    # Falling back costs microseconds, which a small batch would pay for each of its fields.
+    @wraps(stock)
+    def collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
+        if type(batch) is list and len(batch) >= _FEWEST_SAMPLES:
+            return attempt(batch, collate_fn_map=collate_fn_map)
+        return stock(batch, collate_fn_map=collate_fn_map)
+
+    collate_module.collate = collate

@@ -14,9 +14,12 @@ CIFAR, SVHN, STL10 or USPS when the transform only converts and normalises; and 
 ## Falls back
 
 For a subclass with its own `__getitem__`, any random or unknown transform, a `target_transform`,
-tensors that are sparse or need gradients, and samples over 64 kB, where there is nothing to gain.
+and tensors that are sparse or need gradients. Also where there is nothing to gain: samples over
+64 kB, and fewer than 16 rows of a `TensorDataset`.
 """
 
+import contextlib
+from functools import wraps
 from typing import Any
 
 from torch.utils.data import default_collate
@@ -27,35 +30,41 @@ from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
 EXACTNESS = Exactness.IDENTICAL
-_FEWEST_SAMPLES = 8
+_FEWEST_IMAGES, _FEWEST_ROWS = 2, 16
 
 
 def install(speedup: Speedup) -> None:
     require_known_torch()
+    stock = _MapDatasetFetcher.fetch
+    speedup.replace(_MapDatasetFetcher, "fetch", _gathered)
+    attempt = _MapDatasetFetcher.fetch
 
-    def fetch(fetcher: Any, keys: Any) -> Any:
-        if getattr(fetcher, "_torchpace_read", True) is None:
-            raise Unsupported
-        if not fetcher.auto_collation or fetcher.collate_fn is not default_collate:
-            raise Unsupported
-        if type(keys) is not list or len(keys) < _FEWEST_SAMPLES:
-            raise Unsupported
-        return _gathered(fetcher, keys)
+    # A fetcher lasts an epoch. Once it has fallen back, trying again would only cost time.
+    @wraps(stock)
+    def fetch(self: Any, possibly_batched_index: Any) -> Any:
+        way = stock if "_torchpace_fell_back" in self.__dict__ else attempt
+        return way(self, possibly_batched_index)
 
-    speedup.replace(_MapDatasetFetcher, "fetch", fetch)
+    _MapDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
 
 
-def _gathered(fetcher: Any, keys: list[Any]) -> Any:
+def _gathered(fetcher: Any, keys: Any) -> Any:
     from torchpace.data.fetching.collate import collation_is_stock
     from torchpace.data.fetching.exact import ExactReader
-    from torchpace.data.fetching.gather import NotGatherable, gather
+    from torchpace.data.fetching.gather import TENSORS, NotGatherable, gather, getter_of, leaves_of
 
-    if not collation_is_stock():
-        raise Unsupported
-    if not hasattr(fetcher, "_torchpace_read"):
+    if "_torchpace_read" not in vars(fetcher):
         fetcher._torchpace_read = ExactReader()
-    try:
-        return gather(fetcher.dataset, keys, fetcher._torchpace_read)
-    except NotGatherable:
-        fetcher._torchpace_read = None  # for the rest of this epoch, so that trying costs nothing
-        raise Unsupported from None
+        holds_tensors = getter_of(next(leaves_of(fetcher.dataset))) == TENSORS
+        fetcher._torchpace_fewest = _FEWEST_ROWS if holds_tensors else _FEWEST_IMAGES
+    if (
+        fetcher.auto_collation
+        and fetcher.collate_fn is default_collate
+        and type(keys) is list
+        and len(keys) >= fetcher._torchpace_fewest
+        and collation_is_stock()
+    ):
+        with contextlib.suppress(NotGatherable):
+            return gather(fetcher.dataset, keys, fetcher._torchpace_read)
+    fetcher._torchpace_fell_back = True
+    raise Unsupported

@@ -1,6 +1,7 @@
 """Why a dataset that works in this process might not in another. Asked only under "auto"."""
 
 import ast
+import copyreg
 import io
 import linecache
 import multiprocessing
@@ -13,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from torchpace.data.loading.reach import Reach, is_native
+from torchpace.data.loading.reach import Reach, home_of, is_native
 from torchpace.data.loading.snapshot import is_mapped
 
 PICKLING_ERRORS = (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError)
@@ -45,7 +46,9 @@ def _is_tied_to_this_process(kind: type, example: Any) -> bool:
     """Forked workers would share an open file's position, and each repeat a generator's items."""
     if kind is GeneratorType:
         return True
-    if not is_native(kind) or kind.__module__.partition(".")[0] in _SAFE_TO_FORK:
+    if not is_native(kind) or home_of(kind).partition(".")[0] in _SAFE_TO_FORK:
+        return False
+    if kind in copyreg.dispatch_table:
         return False
     if isinstance(example, io.IOBase) and (example.closed or not example.readable()):
         return False

@@ -32,13 +32,14 @@ def most_workers(cores: int) -> int:
 
 class Pacer:
     def __init__(self, cores: int) -> None:
-        self.cores = cores
+        self.cores, self.total_s = cores, 0.0
         self._wall_s: deque[float] = deque(maxlen=_RECENT)
         self._cpu_s: deque[float] = deque(maxlen=_RECENT)
         self._step_s: deque[float] = deque([0.0], maxlen=_RECENT)
         self._idle_mark: tuple[float, float] | None = None
 
     def note_batch(self, wall_s: float, cpu_s: float) -> None:
+        self.total_s += wall_s
         self._wall_s.append(wall_s)
         self._cpu_s.append(cpu_s)
 

@@ -22,7 +22,7 @@ from torchpace.data.loading.snapshot import Snapshot
 from torchpace.data.transfer.packing import compact
 from torchpace.data.transfer.parcel import PrivateParcel
 
-_WORTH_FORKING_S, _WORTH_SPAWNING_S = 0.1, 6.0  # of work: twice what starting takes
+_FORK_S, _SPAWN_S = 0.05, 3.0  # about what starting a worker costs
 _MANY_TENSORS, _WORTH_COMPACTING_BYTES = 10_000, 128 << 20
 _MOST_COPIED_OBJECTS, _MOST_COPIED_BYTES = 1_000_000, 512 << 20
 
@@ -85,17 +85,18 @@ class ProcessCrew(Crew):
         if not self.is_paced or self.obstacle:
             return
         wanted = self.pacer.wanted("processes", self.active)
+        # A worker must have more work, done or still to come, than it costs to start.
+        work_s = self.pacer.total_s + self.pacer.batch_s * batches_left
+        start_s = _FORK_S if self._method == "fork" else _SPAWN_S
+        worthwhile = min(wanted, batches_left, int(work_s / start_s))
         if self.pool is None:
-            work_s = self._inline_s + self.pacer.batch_s * batches_left
-            if wanted and work_s > (
-                _WORTH_FORKING_S if self._method == "fork" else _WORTH_SPAWNING_S
-            ):
+            if worthwhile and work_s > 2 * start_s:
                 self._keeps_workers = True  # a cost on the line must not start them over and over
-                self._start(wanted, Reach(self._source))
+                self._start(min(worthwhile, self._first_count), Reach(self._source))
         elif not self.pool.is_ready:
             self.pool.collect(0)
-        elif wanted > len(self.pool):
-            self._employ(min(wanted, self.pool.most_that_fit()))
+        elif worthwhile > len(self.pool):
+            self._employ(min(worthwhile, self.pool.most_that_fit()))
         elif not wanted and self.active and not self._keeps_workers:
             self._keeps_workers = self._any_worker_says(worker.CHANGED)
             self.active = self.active if self._keeps_workers else 0

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.parameter import UninitializedTensorMixin
 
 from torchpace.data.loading.seeding import GENERATOR_TYPES
 from torchpace.data.transfer.packed_list import PackedList
@@ -39,6 +40,7 @@ class Reach:
     def __init__(self, root: Any) -> None:
         self.tensors: list[torch.Tensor] = []
         self.arrays: list[np.ndarray] = []
+        self.frames: list[Any] = []
         self.generators: list[Any] = []
         self.packed_lists: list[PackedList] = []
         self.containers: list[Any] = []  # lists, dicts and sets that hold something
@@ -52,7 +54,7 @@ class Reach:
             self.count += len(level)
             kinds, below = list(map(type, level)), []
             for kind in dict.fromkeys(kinds):
-                if not issubclass(kind, _ATOMS) and not kind.__module__.startswith(_NOT_ENTERED):
+                if not issubclass(kind, _ATOMS) and not home_of(kind).startswith(_NOT_ENTERED):
                     alike = itertools.compress(level, map(is_, kinds, itertools.repeat(kind)))
                     below += self._enter(kind, list(alike))
             level = below
@@ -83,7 +85,8 @@ class Reach:
         if issubclass(kind, tuple | frozenset):
             return gc.get_referents(*objects)
         if issubclass(kind, torch.Tensor):
-            self.tensors += objects
+            if not issubclass(kind, UninitializedTensorMixin) and not _wraps_other_tensors(kind):
+                self.tensors += objects
             return []
         fresh = {id(one): one for one in objects if id(one) not in self._seen}
         self._seen |= fresh
@@ -92,6 +95,9 @@ class Reach:
             self.arrays += objects
         elif kind in GENERATOR_TYPES:
             self.generators += objects
+        elif home_of(kind).startswith("pandas") and kind.__name__ in ("DataFrame", "Series"):
+            self.frames += objects
+            return [part for frame in objects for part in columns_of(frame)]
         elif kind is PackedList:
             self.packed_lists += objects
         elif issubclass(kind, list | dict | set | deque):
@@ -102,12 +108,14 @@ class Reach:
             return [value for code in objects for value in self._enter_code(code)]
         elif objects:
             self.examples.setdefault(kind, objects[0])
-            holders = objects if is_native(kind) or not kind.__dictoffset__ else map(vars, objects)
+            holders = (
+                objects if is_native(kind) or not kind.__dictoffset__ else map(_attributes, objects)
+            )
             return [kind, *self._hold(list(holders))]
         return []
 
     def _enter_code(self, code: Any) -> list[Any]:
-        module = code.__name__ if isinstance(code, ModuleType) else code.__module__
+        module = code.__name__ if isinstance(code, ModuleType) else str(code.__module__)
         found = []
         if isinstance(code, FunctionType):
             found = self._hold(list(code.__closure__ or ()))
@@ -127,11 +135,29 @@ class Reach:
         return gc.get_referents(*holders)
 
 
+def home_of(kind: type) -> str:
+    return str(kind.__module__)  # a proxy class may define it as a property
+
+
+def columns_of(frame: Any) -> list[Any]:
+    """A pandas object's data. The rest of it is bookkeeping, which changes with every read."""
+    return [block.values for block in frame._mgr.blocks]
+
+
+def _attributes(holder: Any) -> dict[str, Any]:
+    return object.__getattribute__(holder, "__dict__")  # not through the class's own hooks
+
+
+def _wraps_other_tensors(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def is_native(kind: type) -> bool:
     """Whether objects of `kind` keep state outside their attributes."""
-    made_by_python = 1 << 9
+    immutable, on_the_heap = 1 << 8, 1 << 9
     return any(
-        not base.__flags__ & made_by_python or type(vars(base).get("__new__")) is type(len)
+        base.__flags__ & (immutable | on_the_heap) != on_the_heap
+        or type(vars(base).get("__new__")) is type(len)
         for base in kind.__mro__[:-1]
     )
 

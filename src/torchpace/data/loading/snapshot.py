@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchpace.data.loading.reach import Reach
+from torchpace.data.loading.reach import Reach, columns_of
+from torchpace.data.transfer.blocks import memory_at
 
 _FEW_TENSORS = 256
 _SMALL_TENSOR_BYTES = 1 << 20
@@ -45,7 +46,10 @@ class Snapshot:
 
     def _read_attributes(self) -> list[Any]:
         named = [space.get(name) for space, name in self.reach.globals]
-        return gc.get_referents(*self.reach.holders) + named
+        columns = [
+            part for frame in self.reach.frames for part in (*columns_of(frame), frame.index)
+        ]
+        return gc.get_referents(*self.reach.holders) + named + columns
 
     def _read_contents(self) -> list[Any]:
         marks: list[Any] = [sum(map(attrgetter("_version"), self._tensors))]
@@ -62,7 +66,8 @@ def is_mapped(array: Any) -> bool:
 
 
 def _is_own(tensor: torch.Tensor) -> bool:
-    return tensor.layout is torch.strided and tensor.is_cpu and not tensor.is_shared()
+    is_dense = tensor.layout is torch.strided and not tensor.is_nested
+    return is_dense and tensor.is_cpu and not tensor.is_shared()
 
 
 def _same(before: list[Any], now: list[Any]) -> bool:
@@ -70,17 +75,20 @@ def _same(before: list[Any], now: list[Any]) -> bool:
 
 
 def _tensor_mark(tensor: torch.Tensor) -> int:
-    if tensor.is_nested or tensor.is_quantized or not 0 < tensor.nbytes <= _SMALL_TENSOR_BYTES:
+    if tensor.is_quantized or not 0 < tensor.nbytes <= _SMALL_TENSOR_BYTES:
         return tensor.data_ptr()
     copy = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
     return _checksum(copy.view(-1).view(torch.uint8).numpy())
 
 
 def _checksum(array: np.ndarray) -> int:
-    if array.dtype.hasobject or array.nbytes < _LARGE_ARRAY_BYTES:
-        return zlib.crc32(array.tobytes())
+    if array.nbytes < _LARGE_ARRAY_BYTES:
+        return zlib.crc32(np.ndarray.tobytes(array))
+    # The memory that it spans, not its elements: sliding windows repeat them many times over.
+    reaches = [(size - 1) * step for size, step in zip(array.shape, array.strides)]
+    lowest = array.ctypes.data + sum(min(0, reach) for reach in reaches)
+    data = memory_at(lowest, (sum(map(abs, reaches)) + array.itemsize,), (1,))
     # Sums of each kilobyte are several times faster than a CRC, and still notice a shuffle.
-    data = np.asarray(array).ravel("K").view(np.uint8)
     whole = len(data) - len(data) % (8 * _WORDS_IN_A_SUM)
     sums = data[:whole].view(np.uint64).reshape(-1, _WORDS_IN_A_SUM).sum(axis=1)
     return zlib.crc32(data[whole:].tobytes(), zlib.crc32(sums.tobytes()))

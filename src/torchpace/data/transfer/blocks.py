@@ -8,6 +8,7 @@ import weakref
 from functools import cached_property
 from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,12 @@ def tensor_blocks() -> list[Block]:
 
 def aligned(size: Any) -> Any:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def memory_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    """A read-only view of bytes that the caller keeps alive."""
+    interface = {"data": (address, True), "shape": shape, "strides": strides, "typestr": "|u1"}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
 
 
 def _receive(token: bytes, length: int, handle: Any, private: bool) -> Block:

@@ -4,7 +4,6 @@ import ctypes
 import sys
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from torchpace.data.transfer.blocks import Block, aligned, tensor_blocks
+from torchpace.data.transfer.blocks import Block, aligned, memory_at, tensor_blocks
 from torchpace.data.transfer.census import Census
 from torchpace.data.transfer.sharing import recognise_shared_blocks
 from torchpace.data.transfer.table import NOT_PACKED, ROW, Table, collector_paused, groups_of
@@ -121,7 +120,7 @@ class _Packing:
         census = self.census
         movable = self.may_move[storages]
         owners = census.first[storages[alone & movable]]
-        table = Table(self.blocks, census.layouts, self._rows(owners), {})
+        table = Table(self.blocks, census.layouts, self._rows(owners), {}, lean=self.private)
         originals = map(census.tensors.__getitem__, owners.tolist())
         # Each Python object gets a new inside; the old one is freed whole, data and all.
         deque(map(torch._C._swap_tensor_impl, originals, table.tensors(np.arange(len(owners)))), 0)
@@ -146,22 +145,17 @@ def _copy_alike(addresses: np.ndarray, size: int, block: Block, offset: int) -> 
     span = aligned(size)
     if size > _SMALL_BYTES:
         for number, address in enumerate(addresses.tolist()):
-            block.put(offset + number * span, _memory(address, (size,), (1,)))
+            block.put(offset + number * span, memory_at(address, (size,), (1,)))
         return
     # Seen as rows that start at every byte, the heap yields them all to one indexing call.
     rows = addresses - addresses[0]
-    heap = _memory(addresses.item(0), (rows.item(-1) + 1, size), (1, 1))
+    heap = memory_at(addresses.item(0), (rows.item(-1) + 1, size), (1, 1))
     at_once = _STAGE_BYTES // span
     for first in range(0, len(rows), at_once):
         stage = heap[rows[first : first + at_once]]
         if span > size:
             stage = np.pad(stage, ((0, 0), (0, span - size)))
         block.put(offset + first * span, np.ascontiguousarray(stage))
-
-
-def _memory(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
-    interface = {"data": (address, True), "shape": shape, "strides": strides, "typestr": "|u1"}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
 
 
 def _is_as_others_see_it(block: Block) -> bool:

@@ -88,7 +88,7 @@ class PrivateParcel(Parcel):
         self._handles: list[Any] = []
         self._stand_ins: dict[int, tuple[Any, Call | None]] = {}
         self._arrays: list[memoryview] = []
-        super().__init__(contents, 5, True, self._keep_inline)
+        super().__init__(contents, 5, True, partial(_keep_inline, self._arrays))
 
     def packed(self) -> Call:
         table = pack(self.tensors + self._listed, private=True)
@@ -118,11 +118,12 @@ class PrivateParcel(Parcel):
                 self._listed += column
         return Call(_packed_list, columns, of_tuples) if len(self._listed) > listed_before else None
 
-    def _keep_inline(self, buffer: pickle.PickleBuffer) -> bool:
-        array = buffer.raw()
-        if array.nbytes >= _SHARED_ARRAY_BYTES:
-            self._arrays.append(array)
-        return array.nbytes < _SHARED_ARRAY_BYTES
+
+def _keep_inline(set_aside: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
+    array = buffer.raw()
+    if array.nbytes >= _SHARED_ARRAY_BYTES:
+        set_aside.append(array)
+    return array.nbytes < _SHARED_ARRAY_BYTES
 
 
 def _is_handle(value: Any) -> bool:

@@ -37,6 +37,7 @@ class Table:
     layouts: list[Layout]
     rows: np.ndarray
     others: dict[int, torch.Tensor]  # those that are left to torch's own sharing, by row
+    lean: bool = False  # make tensors half as fast, without an array object behind each
     _makers: dict[tuple[int, int], Callable] = field(default_factory=dict)
     _aliased: dict[tuple[int, int, int], torch.UntypedStorage] = field(default_factory=dict)
 
@@ -69,7 +70,7 @@ class Table:
     def _new_maker(self, number: int, layout: Layout) -> Callable[[int, int], torch.Tensor]:
         block, aliased_storages = self.blocks[number], self._aliased
         dtype, shape, stride, size, aliased = layout
-        if dtype in NUMPY_DTYPES and layout.fills_storage() and not aliased:
+        if dtype in NUMPY_DTYPES and layout.fills_storage() and not aliased and not self.lean:
             # The quickest way to a tensor with a storage of its own size.
             strides = (1, *(step * dtype.itemsize for step in stride))
             places: Any = np.ndarray(
