@@ -22,6 +22,12 @@ def attach() -> None:
     if settings.watch or settings.stoppable:
         # Before torch, so that its import is part of the start-up that we explain.
         before_import("torch", _starter("torchpace.probe.attach", settings))
+    if settings.trial:
+        try:
+            importlib.import_module("torchpace.trial.attach").attach(settings)
+        except Exception as error:  # noqa: BLE001 - Python would carry on, with files unguarded
+            os.write(2, f"torchpace: cannot start the trial: {error!r}\n".encode())
+            os._exit(1)
 
 
 def _leave_sign(folder: str) -> None:

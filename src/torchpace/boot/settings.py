@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     exact: bool = False
     off: tuple[str, ...] = ()
     plan: Mapping[str, Any] = {}  # speed-up name to its setting
+    trial: Mapping[str, Any] = {}  # `tune`'s orders, in one of its trials
 
     def exported_to(self, environment: Mapping[str, str]) -> dict[str, str]:
         """A copy of `environment` in which every Python process attaches with these settings."""

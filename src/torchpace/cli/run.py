@@ -10,6 +10,8 @@ import click
 from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
+from torchpace.report.units import printable
+from torchpace.runner.command import Command
 from torchpace.runner.environment import (
     NoRuntime,
     allocator_variables,
@@ -22,11 +24,25 @@ from torchpace.speedups.engine.catalog import check_names
 from torchpace.speedups.engine.ledger import read_entries, summarize
 
 
-@click.command(cls=TakesJob)
+class _TakesPlan(TakesJob):
+    """`--plan` needs no file name before a script, another option or `--`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = 0
+        while at < len(args) and args[at].startswith("--") and args[at] not in ("--", "--plan"):
+            at += 2 if args[at] == "--off" else 1
+        after = "".join(args[at + 1 : at + 2])
+        if args[at : at + 1] == ["--plan"] and (after[:1] in "-" or after.endswith(".py")):
+            args = [*args[: at + 1], "torchpace.toml", *args[at + 1 :]]
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_TakesPlan)
 @click.option("--exact", is_flag=True, help="Only bit-identical speed-ups.")
 @click.option("--off", multiple=True, metavar="NAME", help="Turn a speed-up off; repeatable.")
+@click.option("--plan", type=Path, metavar="[FILE]", help="Apply a plan that `tune` wrote.")
 @click.option("--print-env", is_flag=True, help="Print the settings to use without a launcher.")
-def run(exact: bool, off: tuple[str, ...], print_env: bool) -> None:
+def run(exact: bool, off: tuple[str, ...], plan: Path | None, print_env: bool) -> None:
     """Run the same script, with the same mathematics, faster."""
     turned_off = tuple(name for names in off for name in names.split(","))
     try:
@@ -38,12 +54,30 @@ def run(exact: bool, off: tuple[str, ...], print_env: bool) -> None:
     command = job_command()
     with tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True) as folder:
         settings = Settings(folder, accelerate=True, exact=exact, off=turned_off)
+        if plan:
+            settings = _with_plan(settings, plan, command)
         returncode = launch(command, settings, speedup_environment(settings))
         if Path(folder, "attached").exists():
             print(summarize(read_entries(Path(folder))), file=sys.stderr)
         else:
             print(f"torchpace: {NOTHING_ATTACHED}", file=sys.stderr)
     exit_as(returncode)
+
+
+def _with_plan(settings: Settings, file: Path, command: Command) -> Settings:
+    from torchpace.tune.plan import BadPlan, differences, measured_on, planned, read_plan
+
+    try:
+        plan = read_plan(file)
+    except BadPlan as error:
+        raise Failure(str(error)) from error
+    remarks = differences(plan.measured, measured_on(command))
+    if remarks:
+        said = f"{file} is applied, but its gains may not hold: {'; '.join(remarks)}."
+        print(f"torchpace: {printable(said)}", file=sys.stderr)
+    if settings.exact:
+        print("torchpace: --exact leaves out what in the plan is not identical.", file=sys.stderr)
+    return planned(plan.changes, settings)
 
 
 def _print_environment(settings: Settings) -> None:

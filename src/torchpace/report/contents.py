@@ -8,6 +8,7 @@ from torchpace.analysis.job_summary import JobSummary, summarise_job
 from torchpace.analysis.traces.distributed import Distributed, measure_distributed
 from torchpace.analysis.traces.evidence import gather_evidence
 from torchpace.analysis.traces.summary import Measured, TraceSummary
+from torchpace.recording.tuning import Tuning, read_tuning
 from torchpace.report.gathering import TIMELINE_SPANS, Gathered, Problem, gather
 from torchpace.rules.engine.diagnosis import diagnose_traces
 from torchpace.rules.engine.finding import Finding
@@ -33,6 +34,7 @@ class Recorded:
     job: Job
     summary: JobSummary
     findings: list[Finding]
+    tuning: Tuning | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def of_recording(job: Job, findings: list[Finding], gathered: Gathered | None = 
     if gathered is None:
         files = [file for folder in job.recording.folders for file in find_traces(folder)]
         gathered = gather(files, with_detail=True, timeline_spans=TIMELINE_SPANS)
-    recorded = Recorded(job, summarise_job(job), findings)
+    recorded = Recorded(job, summarise_job(job), findings, read_tuning(job.recording.folders))
     return Contents(job.name, judge_runs(gathered), gathered.problems, recorded)
 
 

@@ -9,6 +9,7 @@ from torchpace.analysis.comparison import Comparison
 from torchpace.analysis.job_summary import JobSummary
 from torchpace.analysis.traces.distributed import Distributed
 from torchpace.analysis.traces.summary import TraceSummary, summed_over_steps
+from torchpace.recording.tuning import Tuning
 from torchpace.report.contents import Contents
 from torchpace.rules.engine.finding import Finding
 
@@ -56,6 +57,7 @@ class Document(Struct):
     distributed: list[Distributed]
     unreadable: list[Unreadable]
     diff: Comparison | None
+    tune: Tuning | None
 
 
 def render_json(contents: Contents, comparison: Comparison | None = None) -> bytes:
@@ -75,11 +77,12 @@ def render_json(contents: Contents, comparison: Comparison | None = None) -> byt
         format=1,
         steps=steps,
         findings=findings,
-        recording=recorded and recorded.summary,
+        recording=recorded.summary if recorded else None,
         traces=traces,
         distributed=[run.distributed for run in contents.runs if run.distributed],
         unreadable=[Unreadable(*problem) for problem in contents.problems],
         diff=comparison,
+        tune=recorded.tuning if recorded else None,
     )
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 

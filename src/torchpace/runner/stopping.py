@@ -55,18 +55,25 @@ def reap_leftovers() -> None:
     _signal_all(alive, "kill")
 
 
-def _freeze() -> list[psutil.Process]:
+def kill_tree(pid: int) -> None:
+    """One of several jobs, at once, and without letting any of its code run."""
+    with contextlib.suppress(psutil.Error):
+        _signal_all(_freeze(psutil.Process(pid)), "kill")
+
+
+def _freeze(root: psutil.Process | None = None) -> list[psutil.Process]:
     """Parents first, so that none sees a child stop and saves on its way out."""
     frozen: list[psutil.Process] = []
-    while fresh := [process for process in _family() if process not in frozen]:
+    while fresh := [process for process in _family(root) if process not in frozen]:
         _signal_all(fresh, "suspend")
         frozen += fresh
     return frozen
 
 
-def _family() -> list[psutil.Process]:
-    family = []
-    for process in psutil.Process().children(recursive=True):
+def _family(root: psutil.Process | None) -> list[psutil.Process]:
+    """`root` and its descendants; without one, all of ours."""
+    family, descendants = [], (root or psutil.Process()).children(recursive=True)
+    for process in filter(None, [root, *descendants]):
         with contextlib.suppress(psutil.Error):
             if not any(cleaner in " ".join(process.cmdline()) for cleaner in _CLEANERS):
                 family.append(process)

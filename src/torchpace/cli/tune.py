@@ -1,0 +1,144 @@
+"""`torchpace tune`."""
+
+import difflib
+import functools
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from torchpace.cli import report_output as output
+from torchpace.cli.failure import Failure
+from torchpace.cli.job_words import TakesJob, job_command
+from torchpace.cli.status_line import status_line
+from torchpace.cli.why import _open_log as open_log
+from torchpace.recording.tuning import write_tuning
+from torchpace.report import contents, document, layout
+from torchpace.report.tuning_text import summary
+from torchpace.report.units import printable
+from torchpace.tune.changes import NEED_ALLOWING
+from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
+from torchpace.tune.plan import DEFAULT_FILE, measured_on
+from torchpace.tune.plan_text import plan_text, save
+from torchpace.tune.sandbox import MODES, NoSandbox, Sandbox, find_sandbox
+from torchpace.tune.session import CannotTune, tune_job
+
+_LINES_OF_OUTPUT = 12
+_INTERRUPTED = 130
+_SECONDS = click.FloatRange(min=0, min_open=True)
+
+
+@click.command(cls=TakesJob)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="NAMES",
+    help=f"Also try these, which change training: {', '.join(NEED_ALLOWING)}; or all.",
+)
+@click.option("--budget", type=_SECONDS, default=300, metavar="SECONDS", help="In all; 300.")
+@click.option("--window", type=_SECONDS, default=1.5, metavar="SECONDS", help="Timed a trial; 1.5.")
+@click.option("--plan", type=Path, default=DEFAULT_FILE, metavar="FILE", help="The plan to write.")
+@output.json_option
+@click.option("--out", type=Path, metavar="DIR", help="Put the report under DIR.")
+@click.option("--sandbox", type=click.Choice(MODES), help="By default, the strongest that works.")
+@click.option("--unprotected", is_flag=True, help="Run trials though the sandbox has gaps.")
+def tune(
+    allow: tuple[str, ...],
+    budget: float,
+    window: float,
+    plan: Path,
+    json: Path | None,
+    out: Path | None,
+    sandbox: str | None,
+    unprotected: bool,
+) -> None:
+    """Try further changes, measure them, and write the proven ones to a plan."""
+    allowed = _allowed(allow)
+    _check_destination("--plan", plan, ".toml")
+    if json and json != output.STANDARD_OUTPUT:
+        _check_destination("--json", json, ".json")
+    command = job_command()
+    measured = measured_on(command)  # now: the script may be edited while trials run
+    confinement = _sandbox_with_consent(sandbox, unprotected)
+    log = open_log(command, out)
+    _say(f"torchpace: tuning {command.name} for up to {budget:g} s. Ctrl-C keeps what is proven.")
+    _say(f"In trials, {confinement.describe()}.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="torchpace-") as caches, status_line() as show:
+        lab = Lab(command, confinement, Path(caches), budget, window, show)
+        try:
+            survey, tuning = tune_job(lab, log, allowed, confinement.describe(), _say)
+        except CannotTune as error:
+            raise Failure(_explained(command.name, error.failure, confinement)) from error
+        except KeyboardInterrupt:
+            sys.exit(_INTERRUPTED)
+
+    _say(f"\n{summary(tuning)}\n")
+    if tuning.kept or not tuning.was_cut_short:
+        with output.writing(plan) as file:
+            earlier = save(file, plan_text(tuning, measured))
+        words = shlex.join(click.get_current_context().meta["job"])
+        _say(f"Plan:   torchpace run --plan {shlex.quote(str(plan))} {words}")
+        if earlier:
+            _say(f"        The plan that was there is now {earlier}.")
+    with output.writing(log.folder / "report.html") as page:
+        write_tuning(log.folder, tuning)
+        report = contents.of_recording(survey.job, survey.findings)
+        page.write_text(layout.render_html(report), encoding="utf-8")
+    if json:
+        output.write_json(json, document.render_json(report))
+    _say(f"Report: {survey.job.shown(str(page))}")
+
+
+_say = functools.partial(click.echo, err=True)
+
+
+def _allowed(words: tuple[str, ...]) -> set[str]:
+    names = {name.strip() for word in words for name in word.split(",")} - {""}
+    for name in sorted(names - {"all", *NEED_ALLOWING}):
+        nearest = difflib.get_close_matches(name, NEED_ALLOWING, n=1)
+        hint = (
+            f"Did you mean {nearest[0]}?"
+            if nearest
+            else f"It takes {', '.join(NEED_ALLOWING)} or all."
+        )
+        raise Failure(f"--allow does not know {name!r}. {hint}")
+    return set(NEED_ALLOWING) if "all" in names else names
+
+
+def _check_destination(option: str, file: Path, suffix: str) -> None:
+    """Before the trials, so that a slip costs neither their time nor a file."""
+    output.check_destinations(file)
+    if file.is_file() and file.stat().st_size and file.suffix != suffix:
+        raise Failure(f"{option} takes a file to write, and {file} would be overwritten.")
+    if not os.access(file.expanduser().resolve().parent, os.W_OK):
+        raise Failure(f"{option} {file}: there is no such folder, or it cannot be written.")
+
+
+def _sandbox_with_consent(wanted: str | None, has_consent: bool) -> Sandbox:
+    try:
+        sandbox = find_sandbox(wanted)
+    except NoSandbox as error:
+        raise Failure(str(error)) from error
+    if sandbox.unprotected and not has_consent:
+        gaps = "".join(f"\n  - {gap}" for gap in sandbox.unprotected)
+        warning = f"Trials start the script many times, and here the system cannot protect:{gaps}\n"
+        is_interactive = sys.stdin.isatty() and sys.stderr.isatty()
+        if not (is_interactive and click.confirm(f"{warning}Run them anyway?", err=True)):
+            advice = "No trial was run. If that can do no harm, add --unprotected."
+            raise Failure(warning * (not is_interactive) + advice)
+    return sandbox
+
+
+def _explained(name: str, failure: Failed, sandbox: Sandbox) -> str:
+    if failure.reason == OUT_OF_TIME:
+        return f"{name} reached no steady training steps within the budget. Raise --budget."
+    lines = [f"{name} cannot be tuned: {failure.reason.rstrip('.')}."]
+    if failure.output.strip():
+        lines += [f"  | {line}" for line in failure.output.splitlines()[-_LINES_OF_OUTPUT:]]
+        lines.append(f"In trials, {sandbox.describe()}. Run the script once to do any downloads.")
+    return "\n".join(map(printable, lines))

@@ -1,0 +1,93 @@
+"""What `tune` prints, and the sentences that its plan and its page share with that."""
+
+import textwrap
+
+from torchpace.recording.tuning import Attempt, BatchPoint, Gain, LossVerdict, Tuning
+from torchpace.report.units import counted, figure, printable, size
+
+_BAR_WIDTH = 24
+
+
+def times(gain: Gain) -> str:
+    if gain.interval is None:
+        return f"{gain.speedup:.2f}x in one trial"
+    return f"{gain.speedup:.2f}x ({gain.interval[0]:.2f} to {gain.interval[1]:.2f})"
+
+
+def loss_text(loss: LossVerdict) -> str:
+    over = f"over {counted(loss.steps, 'step')}"
+    share = f"{100 * (loss.change or 0):.2g}%" if (loss.change or 0) < 0.1 else f"{loss.change:.0%}"
+    said = {
+        "identical": f"identical {over}",
+        "rounding": f"within rounding {over}",
+        "changed": f"changed by {share} {over}" if loss.change else "changed after the steps tried",
+        "diverged": "diverged",
+        "unknown": "not compared",
+    }
+    return said[loss.kind] + (f" ({loss.note})" if loss.note else "")
+
+
+def evidence(attempt: Attempt) -> str:
+    parts = [times(attempt.gain)] if attempt.gain else []
+    if attempt.loss:
+        parts.append(f"loss {loss_text(attempt.loss)}")
+    if attempt.pays_back_after_steps is not None:
+        parts.append(f"pays back after {counted(attempt.pays_back_after_steps, 'step')}")
+    return ", ".join(parts)
+
+
+def outcome(attempt: Attempt) -> str:
+    found = "; ".join(filter(None, [attempt.reason, evidence(attempt)]))
+    return printable(f"  {'rejected' if attempt.reason else 'kept':<9}{attempt.title}: {found}")
+
+
+def headline(tuning: Tuning) -> list[str]:
+    loss = f"Against python, the loss is {loss_text(tuning.loss)}."
+    if tuning.speedup is None:
+        what = "Each change won its own trials" if tuning.kept else "No change was proven"
+        return [f"{what}, but tuning ended before the final ones.", *[loss] * bool(tuning.kept)]
+    whole = Gain(tuning.speedup, tuning.interval, 0)
+    if tuning.over_run:
+        both = f"{times(whole)} as fast as python, and {times(tuning.over_run)} as fast as run"
+        return [f"With the plan, training is {both}.", loss]
+    plain = f"Plain run is {times(whole)} as fast as python."
+    if not whole.is_proven:
+        plain = f"Plain run is not shown to be faster than python: {times(whole)}."
+    return [f"No change was proven to add to run. {plain}", loss]
+
+
+def summary(tuning: Tuning) -> str:
+    blocks = [[line for sentence in headline(tuning) for line in _wrapped(sentence, 0)]]
+    kept = [line for each in tuning.kept for line in [outcome(each), *_wrapped(each.note, 11)]]
+    blocks.append(kept + [outcome(each) for each in tuning.rejected])
+    blocks.append(_batch_plot(tuning.batch_sizes))
+    if tuning.untried:
+        titles = ", ".join(each.title for each in tuning.untried)
+        blocks.append(_wrapped(f"Not settled in the time: {titles}. Raise --budget.", 0))
+    if tuning.worth_allowing:
+        names = ",".join(dict.fromkeys(each.name for each in tuning.worth_allowing))
+        blocks.append(["These change training, and look worth trying:", f"  --allow {names}"])
+    if tuning.kept:
+        edits = [f"  {line}" for each in tuning.kept for line in each.edit.split("\n")]
+        blocks.append(["The same changes in the source, for use with plain run:", *edits])
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+
+
+def _wrapped(text: str, indent: int) -> list[str]:
+    return textwrap.wrap(text, 100, initial_indent=" " * indent, subsequent_indent=" " * indent)
+
+
+def _batch_plot(points: list[BatchPoint]) -> list[str]:
+    if len(points) < 2:
+        return []
+    fastest = max(point.samples_per_s or 0 for point in points)
+    largest = max(point.peak_bytes or 1 for point in points)
+    rows = [f"  {'batch':>6}  {'samples/s':>9}{'':<{_BAR_WIDTH + 3}}peak memory"]
+    for point in points:
+        rate, memory = point.samples_per_s, point.peak_bytes or 0
+        cells = point.problem
+        if rate:
+            speed, held = ("#" * round(_BAR_WIDTH * x) for x in (rate / fastest, memory / largest))
+            cells = f"{figure(rate):>9} {speed:<{_BAR_WIDTH}}  {size(memory):>11} {held}"
+        rows.append(f"  {point.batch_size:>6}  {cells}")
+    return rows

@@ -1,0 +1,1 @@
+"""Supporting code of the speed-ups that only a plan turns on."""

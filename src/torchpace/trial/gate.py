@@ -1,0 +1,58 @@
+"""Where a process waits for `tune`: once it has started up, and when its trial is over.
+
+Several trials start up side by side, and are then let through one at a time to be timed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Callable
+
+from torchpace.trial import records
+from torchpace.trial.records import Orders
+
+_LOOK_S = 0.02
+
+
+class Gate:
+    def __init__(self, orders: Orders) -> None:
+        self.on_arrival: list[Callable[[], object]] = []
+        self.passed_at: float | None = None
+        self._orders = orders
+
+    def pass_through(self) -> None:
+        if self.passed_at is not None:
+            return
+        for callback in self.on_arrival:
+            callback()
+        self._signal(records.WAITING)
+        while not self._is_told(records.GO):
+            time.sleep(_LOOK_S)
+        self.passed_at = time.perf_counter()
+
+    def halt_if_told(self) -> None:
+        """For ever: no `finally` or exit handler may save a half-trained model."""
+        if self._is_told(records.STOP):
+            self._signal(records.HALTED)
+            while True:
+                with contextlib.suppress(BaseException):
+                    time.sleep(1)
+                self._leave_if_alone()
+
+    def _is_told(self, word: str) -> bool:
+        self._leave_if_alone()
+        return os.path.exists(os.path.join(self._orders.folder, word))
+
+    def _signal(self, suffix: str) -> None:
+        Path(self._orders.folder, f"{os.getpid()}{suffix}").touch()
+
+    def _leave_if_alone(self) -> None:
+        if sys.platform != "win32":  # where a job object sees to it
+            try:
+                os.kill(self._orders.tuner, 0)
+            except ProcessLookupError:
+                os._exit(1)

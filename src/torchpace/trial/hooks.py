@@ -1,0 +1,163 @@
+"""Connects the meter to torch. Far lighter than the probe, since trials are compared by time."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import sys
+from collections import UserDict
+from multiprocessing.process import BaseProcess
+from time import perf_counter
+from typing import Any, Callable
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, dataloader
+
+from torchpace.probe.steps import Cycle
+from torchpace.recording.schema import BACKWARD, BATCH, MODEL_CALL, OPTIMIZER
+from torchpace.trial.meter import Meter
+from torchpace.trial.records import Orders
+
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+_CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+
+
+def install(orders: Orders) -> Meter:
+    meter = Meter(orders)
+    _watch_loaders(meter)
+    _watch_first_model(meter)
+    _watch_learning(meter)
+    if orders.nudge:
+        _nudge_first_weights(orders.nudge)
+
+    @_around(BaseProcess, "_bootstrap")  # a forked child skips atexit
+    def work(stock: Any, *args: Any, **kwargs: Any) -> Any:
+        code = stock(*args, **kwargs)
+        meter.flush()
+        return code
+
+    atexit.register(meter.flush)
+    return meter
+
+
+def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    def patch(wrapper: Callable[..., Any]) -> None:
+        stock = getattr(owner, name)
+        patched = functools.wraps(stock)(lambda *args, **kwargs: wrapper(stock, *args, **kwargs))
+        setattr(owner, name, patched)
+
+    return patch
+
+
+def _watch_loaders(meter: Meter) -> None:
+    batch_size: int | None = None
+
+    @_around(DataLoader, "__iter__")
+    def begin_pass(stock: Any, loader: Any) -> Any:
+        nonlocal batch_size
+        meter.gate.pass_through()
+        began = perf_counter()
+        iterator = stock(loader)
+        meter.began_pass(perf_counter() - began)
+        facts = meter.facts
+        facts.dataset, facts.workers = type(loader.dataset).__name__, int(loader.num_workers)
+        facts.is_stream = isinstance(loader.dataset, IterableDataset)
+        facts.batch_size, facts.epoch_steps = loader.batch_size, None
+        forks = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
+        facts.restarts_workers = forks and not loader.persistent_workers
+        if not facts.is_stream:
+            with contextlib.suppress(TypeError, NotImplementedError):
+                facts.epoch_steps = len(loader)
+        batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+        return iterator
+
+    @_around(dataloader._BaseDataLoaderIter, "__next__")
+    def next_batch(stock: Any, iterator: Any) -> Any:
+        began = perf_counter()
+        try:
+            batch = stock(iterator)
+        except StopIteration:
+            meter.ended_pass(perf_counter() - began)
+            raise
+        meter.got_batch(_rows(batch, batch_size), perf_counter() - began)
+        meter.mark(BATCH)
+        return batch
+
+
+def _rows(batch: Any, batch_size: int | None) -> int:
+    """The batch size, or less for a short last batch."""
+    while isinstance(batch, (list, tuple, dict, UserDict)) and batch:
+        batch = next(iter(batch.values() if hasattr(batch, "values") else batch))
+    shape = batch.shape if isinstance(batch, torch.Tensor) else ()
+    if type(batch_size) is not int:
+        return shape[0] if shape else 1
+    return batch_size if not shape or batch_size in shape[:2] else min(shape[0], batch_size)
+
+
+def _watch_first_model(meter: Meter) -> None:
+    """Its call ends start-up, and marks steps in a script that has no better sign of them."""
+    model = None
+
+    def before_call(module: nn.Module, _inputs: Any) -> None:
+        nonlocal model
+        if _is_compiling():
+            return
+        if model is None and (weight := next(module.parameters(), None)) is not None:
+            model, facts = module, meter.facts
+            facts.device = weight.device.type
+            facts.has_convolutions = any(isinstance(m, _CONVOLUTIONS) for m in module.modules())
+            in_autocast = torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
+            facts.is_mixed_precision = in_autocast or weight.dtype is not torch.float32
+            meter.gate.pass_through()
+        if module is model:
+            meter.mark(MODEL_CALL)
+            if meter.source > MODEL_CALL:
+                handle.remove()
+
+    handle = nn.modules.module.register_module_forward_pre_hook(before_call)
+
+
+def _watch_learning(meter: Meter) -> None:
+    optimizers, depth = Cycle(), 0
+
+    @_around(torch.autograd, "backward")
+    def backward(stock: Any, tensors: Any, *args: Any, **kwargs: Any) -> None:
+        nonlocal depth
+        depth += 1  # reentrant checkpointing calls it again
+        try:
+            stock(tensors, *args, **kwargs)
+        finally:
+            depth -= 1
+        if not depth and not _is_compiling():
+            loss = tensors if isinstance(tensors, torch.Tensor) else next(iter(tensors), None)
+            if isinstance(loss, torch.Tensor) and loss.numel() == 1:
+                meter.facts.device = loss.device.type
+                meter.got_loss(loss)
+            meter.mark(BACKWARD)
+
+    def stepped(optimizer: Any, *_: Any) -> None:
+        if not _is_compiling() and optimizers.begins_with(id(optimizer)):
+            if not meter.facts.optimizer:
+                rate = optimizer.param_groups[0].get("lr")
+                meter.facts.optimizer = type(optimizer).__name__
+                meter.facts.learning_rate = None if rate is None else float(rate)
+            meter.mark(OPTIMIZER)
+
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(stepped)
+
+
+def _nudge_first_weights(seed: int) -> None:
+    """By one ulp, up or down: what rounding alone does to this script's loss shows from that."""
+    generator = torch.Generator().manual_seed(seed)
+
+    @_around(torch.optim.Optimizer, "add_param_group")
+    def add_group(stock: Any, optimizer: Any, group: Any) -> None:
+        stock(optimizer, group)
+        for weight in optimizer.param_groups[-1]["params"]:
+            if type(weight) in (nn.Parameter, torch.Tensor) and weight.is_floating_point():
+                is_up = torch.rand(weight.shape, generator=generator, device="cpu") < 0.5
+                toward = torch.where(is_up, torch.inf, -torch.inf).to(weight)
+                # Zeros stay: their neighbours are denormal, and slow.
+                weight.data.copy_(weight.data.nextafter(toward).where(weight.data != 0, 0))

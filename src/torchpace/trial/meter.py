@@ -1,0 +1,120 @@
+"""Times steps, counts their samples and keeps their losses, at a few microseconds a step."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+import sys
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from torchpace.trial import records
+from torchpace.trial.gate import Gate
+from torchpace.trial.records import Facts, Orders, Stretch
+
+# A stretch ends by waiting for the device, so there they are longer.
+_STRETCH_S, _DEVICE_STRETCH_S = 0.05, 0.25
+
+
+class Meter:
+    def __init__(self, orders: Orders) -> None:
+        self.gate, self.facts = Gate(orders), Facts()
+        self.source = -1 if orders.source is None else orders.source
+        self._orders = orders
+        self._stretch: Stretch | None = None  # None until the first step
+        self._losses: list[tuple[int, Any]] = []
+        self._rows, self._batches, self._data_s = 1, 0, 0.0
+        self._pass_start_s: float | None = None
+        self._pass_end_s = self._marked_at = 0.0
+        self._pid = 0
+
+    def began_pass(self, seconds: float) -> None:
+        self._pass_start_s, self._batches = self._pass_end_s + seconds, 0
+        self._pass_end_s = 0.0
+
+    def ended_pass(self, seconds: float) -> None:
+        self._pass_end_s = seconds
+
+    def got_batch(self, rows: int, seconds: float) -> None:
+        if self._pass_start_s is not None and not self._batches:
+            self._pass_start_s += seconds
+        else:
+            self._data_s += seconds
+        self._rows = rows
+        self._batches += 1
+
+    def got_loss(self, loss: torch.Tensor) -> None:
+        self._losses.append((self._rows, loss.detach().clone()))
+
+    def mark(self, source: int) -> None:
+        if source < self.source or (source > self.source and self._orders.source is not None):
+            return
+        self.gate.pass_through()
+        is_first = source > self.source or self._pid != os.getpid()
+        if is_first:
+            self.source, self._pid, self._stretch = source, os.getpid(), None
+            self._marked_at = self.gate.passed_at or 0.0
+            self._complete_facts()
+        stands_alone = is_first or self._pass_start_s is not None
+        if stands_alone:
+            self.flush(with_losses=False)
+        stretch = self._stretch = self._stretch or Stretch(source)
+        stretch.steps += 1
+        stretch.samples += self._rows * max(self._batches, 1)
+        stretch.data_s += self._data_s
+        stretch.pass_start_s, stretch.facts = self._pass_start_s, self.facts if is_first else None
+        self._batches, self._data_s, self._pass_start_s = 0, 0.0, None
+        on_device = self.facts.device != "cpu"
+        longest_s = _DEVICE_STRETCH_S if on_device else _STRETCH_S
+        is_due = stands_alone or stretch.seconds + perf_counter() - self._marked_at >= longest_s
+        if is_due and on_device:
+            getattr(torch, self.facts.device).synchronize()
+        now = perf_counter()
+        stretch.seconds += now - self._marked_at
+        self._marked_at = now
+        if is_due:
+            self.flush()
+            self.gate.halt_if_told()
+            self._marked_at = perf_counter()
+
+    def flush(self, with_losses: bool = True) -> None:
+        stretch, self._stretch = self._stretch, None
+        if stretch is None or self._pid != os.getpid():
+            return
+        if with_losses:
+            values = [(rows, float(loss)) for rows, loss in self._losses]
+            stretch.losses = [(rows, x if math.isfinite(x) else None) for rows, x in values]
+            self._losses = []
+        stretch.peak_bytes = _peak_bytes(self.facts.device)
+        path = os.path.join(self._orders.folder, f"{self._pid}{records.STEPS}")
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(json.dumps(vars(stretch), default=dataclasses.asdict) + "\n")
+
+    def _complete_facts(self) -> None:
+        facts, distributed = self.facts, torch.distributed
+        facts.torch, facts.threads = str(torch.__version__), torch.get_num_threads()
+        facts.autotunes = bool(torch.backends.cudnn.benchmark)
+        if distributed.is_available() and distributed.is_initialized():
+            facts.rank = distributed.get_rank()
+        if facts.device == "cuda":
+            facts.has_fast_bf16 = torch.cuda.get_device_capability()[0] >= 8
+        elif facts.device == "cpu":
+            names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+            facts.has_fast_bf16 = any(getattr(torch.cpu, name, bool)() for name in names)
+
+
+def _peak_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.max_memory_allocated()
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

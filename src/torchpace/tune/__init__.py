@@ -1,0 +1,1 @@
+"""Trials, statistics and plans."""

@@ -1,0 +1,209 @@
+"""The changes worth trying, given what `why` found and how the best setup so far behaves."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torchpace.analysis.job import Job
+from torchpace.recording import notes, tallies
+from torchpace.recording.schema import Frame, Loader
+from torchpace.recording.tuning import Attempt
+from torchpace.rules.engine.finding import Finding
+from torchpace.rules.engine.wording import counted
+from torchpace.tune.pace import Pace
+
+# Those of class changes-training, as `--allow` names them.
+NEED_ALLOWING = (
+    "batch-size",
+    "batched-loader",
+    "channels-last",
+    "compile",
+    "flush-denormals",
+    "precision",
+    "workers",
+)
+_DATA_BOUND = 0.04
+_FEWEST_EPOCH_STEPS = 8
+_LONGEST_CACHED_EPOCH_S = 20.0  # a trial of the cache has to see the first epoch out
+_DEBUG_MODES = {
+    "anomaly": (notes.ANOMALY_ON, tallies.ANOMALY_STEPS),
+    "tracemalloc": (notes.TRACEMALLOC_ON, tallies.TRACEMALLOC_STEPS),
+    "profiler": (notes.PROFILER_ON, tallies.PROFILED_STEPS),
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str  # its key in a plan
+    setting: Any
+    title: str
+    edit: str
+    promise: float  # a rough share of the time that it might save; it only sets the order
+    note: str = ""
+    acts_later: str = ""  # how it changes the loss beyond what a trial sees
+
+    @property
+    def group(self) -> str:
+        """A plan holds one change of each."""
+        return "workers" if self.name == "batched-loader" else self.name
+
+    def attempt(self) -> Attempt:
+        changes_training = self.name in NEED_ALLOWING
+        return Attempt(self.name, self.title, self.setting, changes_training, self.edit, self.note)
+
+
+@dataclass(frozen=True)
+class Survey:
+    job: Job
+    findings: list[Finding]
+    cores: int
+    free_bytes: int
+
+    def share(self, *rules: str) -> float:
+        return max((each.share or 0.5 for each in self.findings if each.rule in rules), default=0)
+
+    def at(self, site: Frame | None, edit: str) -> str:
+        return f"{self.job.shown(site.file)}:{site.line}  {edit}" if site else edit
+
+    def at_note(self, kind: str, edit: str) -> str:
+        note = self.job.note(kind)
+        return self.at(note and note.site, edit)
+
+    def at_loader(self, edit: str) -> str:
+        fed = (
+            loader.site
+            for loader in self.job.records(Loader)
+            if self.job.tally(tallies.FED_TRAINING, loader.number).events
+        )
+        return self.at(next(fed, None), edit)
+
+    def at_model(self, edit: str) -> str:
+        return self.at(next((model.site for model in self.job.models), None), edit)
+
+
+def suggest(survey: Survey, pace: Pace, plan: Mapping[str, Any]) -> list[Change]:
+    """Most promising first."""
+    changes = [*_process(survey, pace), *_loading(survey, pace, plan), *_model(survey, pace)]
+    if pace.facts.batch_size and (larger := batch_size(survey, pace, 2 * pace.facts.batch_size)):
+        changes.append(larger)
+    return sorted(changes, key=lambda change: -change.promise)
+
+
+def _process(survey: Survey, pace: Pace) -> Iterator[Change]:
+    job, threads = survey.job, pace.facts.threads
+    share = max(survey.cores // pace.processes, 1)
+    counts = {share, max(share // 2, 1), max(share // 4, 1)} | (
+        {1} if pace.step_s < 0.02 else set()
+    )
+    if pace.facts.device == "cpu" or threads > share:
+        for count in sorted(counts - {threads}, reverse=True):
+            edit = survey.at_note(notes.SET_THREADS, f"torch.set_num_threads({count})")
+            promise = 1.0 if threads > share else 0.3 if count > threads else 0.08
+            yield Change("threads", {"count": count}, counted(count, "thread"), edit, promise)
+    if pace.processes > 1:
+        edit = "torchpace run --off placement"
+        yield Change("off", ["placement"], "Processes free to change cores", edit, 0.02)
+    modes = [mode for mode, (_, tally) in _DEBUG_MODES.items() if job.tally(tally).events]
+    if modes:
+        edits = [survey.at_note(_DEBUG_MODES[mode][0], "remove this line") for mode in modes]
+        title, promise = f"No {' or '.join(modes)}", 0.5 + survey.share("debug-mode") / 2
+        note = "What it would have reported is left empty."
+        yield Change("debug-modes", {"off": modes}, title, "\n".join(edits), promise, note)
+    if promise := survey.share("denormals"):
+        edit = "torch.set_flush_denormal(True), at the top"
+        yield Change("flush-denormals", {}, "Denormals flushed to zero", edit, promise)
+
+
+def _loading(survey: Survey, pace: Pace, plan: Mapping[str, Any]) -> Iterator[Change]:
+    facts, waiting = pace.facts, pace.data_share
+    if not facts.dataset or facts.is_stream:
+        return
+    share, dataset = max(survey.cores // pace.processes, 1), {"dataset": facts.dataset}
+    is_crowded = facts.workers >= share
+    if waiting < _DATA_BOUND and not is_crowded:
+        return
+    promise = max(waiting, 0.1)
+    if not any(loader.is_ours for loader in survey.job.records(Loader)):
+        edit = survey.at_loader("torchpace.DataLoader(...), without num_workers")
+        later = "random transforms draw other numbers"
+        yield Change("batched-loader", dataset, "torchpace.DataLoader", edit, promise, "", later)
+    counts = (
+        {max(share - 1, 1), min(share, 8), max(share // 2, 1)} if waiting >= _DATA_BOUND else set()
+    )
+    for count in sorted(counts | ({0} if facts.workers else set())):
+        setting: dict[str, Any] = {"count": count}
+        if count:
+            setting |= {"persistent": True, "prefetch": 4}
+            setting |= {"pin_memory": True} if facts.device == "cuda" else {}
+        arguments = f"num_workers={count}" + ", persistent_workers=True, prefetch_factor=4" * (
+            count > 0
+        )
+        edit = survey.at_loader(
+            f"DataLoader(..., {arguments}{', pin_memory=True' * ('pin_memory' in setting)})"
+        )
+        title = counted(count, "persistent worker") if count else "No loader workers"
+        later = (
+            "later epochs draw other random numbers"
+            if count
+            else "random transforms draw other numbers"
+        )
+        yield Change("workers", setting | dataset, title, edit, promise, "", later)
+    epoch_s = pace.step_s * (facts.epoch_steps or float("inf"))
+    if waiting >= 0.2 and epoch_s <= _LONGEST_CACHED_EPOCH_S and "batched-loader" not in plan:
+        setting = {"megabytes": max(survey.free_bytes // (4 * pace.processes) >> 20, 1)} | dataset
+        edit = survey.at_loader("keep each sample in a list the first time that it is made")
+        yield Change("sample-cache", setting, "Samples kept in memory", edit, 0.9 * promise)
+
+
+def _model(survey: Survey, pace: Pace) -> Iterator[Change]:
+    facts, phases = pace.facts, survey.job.steps.phases
+    of_model = phases["forward"] + phases["backward"] + phases["other"]
+    computing = (1 - pace.data_share) * of_model / (1 - phases["data"] or 1)
+    if computing < 0.15 or not survey.job.models:
+        return
+    on_gpu = facts.device == "cuda"
+    if facts.has_convolutions:
+        edit = survey.at_model("give the model x.to(memory_format=torch.channels_last)")
+        yield Change("channels-last", {}, "Channels-last", edit, 0.15 * computing)
+        if on_gpu and not facts.autotunes:
+            edit = "torch.backends.cudnn.benchmark = True, at the top"
+            yield Change("cudnn-autotune", {}, "cuDNN autotuning", edit, 0.15 * computing)
+    if not facts.is_mixed_precision:
+        gpu = survey.job.gpu
+        names = ["bf16"] if facts.has_fast_bf16 else ["fp16"] if facts.device != "cpu" else []
+        for name in names + (["tf32"] if gpu and gpu.major >= 8 and not gpu.tf32 else []):
+            dtype = "torch.bfloat16" if name == "bf16" else "torch.float16"
+            edit = survey.at_model(f'under torch.autocast("{facts.device}", {dtype})')
+            edit += ", with a torch.amp.GradScaler" * (name == "fp16")
+            if name == "tf32":
+                edit = 'torch.set_float32_matmul_precision("high"), at the top'
+            yield Change("precision", {"dtype": name}, name, edit, 0.3 * computing)
+    if not survey.job.note(notes.COMPILE):
+        edit = survey.at_model("call model.compile() before this")
+        # Last, however much it promises: compiling can take the rest of the budget.
+        yield Change("compile", {}, "torch.compile", edit, 0.01 * computing)
+
+
+def batch_size(survey: Survey, pace: Pace, size: int) -> Change | None:
+    """From the script's own size, which `pace` has. None if an epoch would have too few steps."""
+    facts = pace.facts
+    old = facts.batch_size or 1
+    steps = facts.epoch_steps and -(-facts.epoch_steps * old // size)
+    if steps and steps < _FEWEST_EPOCH_STEPS:
+        return None
+    if steps:
+        note = f"An epoch has about {steps:,} steps in place of {facts.epoch_steps:,}."
+    else:
+        note = f"An epoch has 1/{size // old} of its steps."
+    if rate := facts.learning_rate:
+        is_linear = facts.optimizer == "SGD"
+        usual = rate * (size / old) ** (1 if is_linear else 0.5)
+        note += (
+            f" The learning rate stays {rate:.3g}; to learn as much in an epoch, {facts.optimizer} "
+            f"usually needs up to {usual:.3g} ({'linear' if is_linear else 'square-root'} scaling)."
+        )
+    note += " Schedules and limits that count steps are not changed."
+    title = f"Batch size {size}" + " for each rank" * (pace.processes > 1)
+    edit = survey.at_loader(f"DataLoader(..., batch_size={size})")
+    promise = max(survey.share("small-batch"), 0.5 if old <= 8 else 0.2) * (1 - pace.data_share)
+    return Change("batch-size", {"from": old, "to": size}, title, edit, promise, note)

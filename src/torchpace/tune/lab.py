@@ -1,0 +1,195 @@
+"""Runs trials within the budget: several start up side by side, and each is timed alone."""
+
+import contextlib
+import functools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from torchpace.boot.settings import Settings
+from torchpace.machine.cores import available_cores
+from torchpace.recording.schema import BACKWARD
+from torchpace.runner.command import Command
+from torchpace.runner.environment import speedup_environment
+from torchpace.runner.stopping import reap_leftovers
+from torchpace.speedups.engine.ledger import read_entries
+from torchpace.tune.pace import Pace, Window
+from torchpace.tune.plan import planned
+from torchpace.tune.sandbox import Sandbox, kernel_caches
+from torchpace.tune.trial import OUT_OF_MEMORY, Trial
+
+OUT_OF_TIME = "the budget ran out"
+_LOOK_S = 0.1
+_MOST_AT_ONCE = 6
+_PEER_WAIT_S = 3.0  # ranks may be in a collective with one that waits
+_SURVEY_WINDOWS = 2  # the probe needs longer than the meter
+_WITHOUT_BACKWARD_S = 10.0  # a pass that only reads the data may come before training does
+_LEAST_FREE_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One way to start the script."""
+
+    name: str
+    plan: Mapping[str, Any] | None = None  # None for plain `python`; empty for plain `run`
+    nudge: int = 0
+    limit_s: float = float("inf")  # from its first step
+
+
+@dataclass(frozen=True)
+class Failed:
+    reason: str
+    output: str = field(default="", repr=False)
+
+
+class Lab:
+    def __init__(
+        self,
+        command: Command,
+        sandbox: Sandbox,
+        caches: Path,
+        budget_s: float,
+        window_s: float,
+        show: Callable[[str], None],
+    ) -> None:
+        self.at_once = 1
+        self.start_up_s = 0.0
+        self._command, self._sandbox, self._show = command, sandbox, show
+        self._shared = [str(caches.resolve()), *kernel_caches()]
+        self.budget_s, self._window_s = budget_s, window_s
+        self._began = time.monotonic()
+        self._survey: Pace | None = None
+        self._memory_bytes = 0
+        self._timing_s: dict[str, float] = {}
+
+    @property
+    def left_s(self) -> float:
+        return self.budget_s - (time.monotonic() - self._began)
+
+    def cost_s(self, setups: Sequence[Setup]) -> float:
+        """An estimate of how long `measure` would take."""
+        usual_s = min(self._timing_s.values(), default=self._window_s)
+        waves = -(-len(setups) // self.at_once)
+        return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in setups)
+
+    def survey(self, recording: Path) -> Pace | Failed:
+        """A trial of plain `python` under the probe, which also shows how many can run at once."""
+        settings = Settings(str(recording), watch=True)
+        (found,) = self._wave([Setup("survey")], [settings], 0, _SURVEY_WINDOWS * self._window_s)
+        if isinstance(found, Pace):
+            self._survey = found
+            # Waiting trials would hold a GPU's memory, or another trial's port.
+            is_apart = found.processes == 1 or not self._sandbox.has_network
+            if found.facts.device == "cpu" and self._sandbox.protects_files and is_apart:
+                room = psutil.virtual_memory().available // (2 * max(self._memory_bytes, 1))
+                cores = available_cores() // found.processes
+                self.at_once = max(1, min(room, cores, _MOST_AT_ONCE))
+        return found
+
+    def measure(self, setups: Sequence[Setup], reserve_s: float = 0) -> list[Pace | Failed]:
+        """In order. None goes on into the last `reserve_s` of the budget."""
+        found: list[Pace | Failed] = []
+        for at in range(0, len(setups), self.at_once):
+            wave = setups[at : at + self.at_once]
+            settings = [Settings() if s.plan is None else planned(s.plan) for s in wave]
+            found += self._wave(wave, settings, reserve_s, self._window_s)
+        return found
+
+    def _wave(
+        self, setups: Sequence[Setup], settings: list[Settings], reserve_s: float, window_s: float
+    ) -> list[Pace | Failed]:
+        if self.left_s <= reserve_s:
+            return [Failed(OUT_OF_TIME)] * len(setups)
+        found = []
+        with contextlib.ExitStack() as stack:
+            stack.callback(reap_leftovers)
+            trials = [
+                stack.enter_context(contextlib.closing(self._start(*pair)))
+                for pair in zip(setups, settings)
+            ]
+            self._await_start_up(trials, reserve_s)
+            for setup, trial in zip(setups, trials):
+                began = time.monotonic()
+                found.append(self._time(setup, trial, reserve_s, window_s))
+                self._memory_bytes = max(self._memory_bytes, trial.memory_bytes())
+                trial.halt()
+                trial.close()
+                self._timing_s[setup.name] = time.monotonic() - began
+        return found
+
+    def _start(self, setup: Setup, settings: Settings) -> Trial:
+        environment = self._speedup_environment if settings.accelerate else os.environ
+        source = self._survey and self._survey.source
+        return Trial(
+            self._command, settings, environment, self._sandbox, self._shared, source, setup.nudge
+        )
+
+    @functools.cached_property
+    def _speedup_environment(self) -> dict[str, str]:
+        return speedup_environment(Settings(accelerate=True))
+
+    def _await_start_up(self, trials: list[Trial], reserve_s: float) -> None:
+        began = time.monotonic()
+        processes = self._survey.processes if self._survey else 1
+        first_at: dict[Trial, float] = {}
+
+        def is_ready(trial: Trial) -> bool:
+            now, waiting = time.monotonic(), trial.waiting
+            is_overdue = waiting and now - first_at.setdefault(trial, now) > _PEER_WAIT_S
+            return bool(waiting >= processes or is_overdue or trial.has_ended or trial.refusal)
+
+        while not all([is_ready(trial) for trial in trials]) and self.left_s > reserve_s:  # noqa: C419
+            self._pause("starting the script")
+        if len(trials) == self.at_once:
+            self.start_up_s = time.monotonic() - began
+
+    def _time(self, setup: Setup, trial: Trial, reserve_s: float, window_s: float) -> Pace | Failed:
+        window = Window(window_s, "sample-cache" in (setup.plan or {}))
+        trial.release()
+        began = time.monotonic()
+        while True:
+            self._pause(f"timing {setup.name}")
+            has_ended, refusal = trial.has_ended, trial.refusal
+            logs, elapsed_s = trial.stretches(), time.monotonic() - began
+            pace = window.pace(logs, has_ended=False)
+            if has_ended and trial.child.returncode == 0:
+                pace = window.pace(logs, has_ended=True)
+            if pace and (has_ended or refusal or self._is_whole(pace, elapsed_s)):
+                return _unless_faulty(pace, setup, trial)
+            if refusal or has_ended:
+                # Plain runs that stop after some steps were not stopped by a change of ours.
+                pace = window.pace(logs, has_ended=True) if refusal or not setup.plan else None
+                return pace or Failed(refusal or trial.why_it_ended(), trial.output_tail())
+            memory = psutil.virtual_memory()
+            if memory.available < min(_LEAST_FREE_SHARE * memory.total, trial.memory_bytes() / 2):
+                return Failed(OUT_OF_MEMORY)
+            if self.left_s <= reserve_s:
+                return Failed(OUT_OF_TIME)
+            if elapsed_s > setup.limit_s:
+                return Failed(f"it had reached no steady pace after {elapsed_s:.0f} s")
+
+    def _is_whole(self, pace: Pace, elapsed_s: float) -> bool:
+        if self._survey:
+            return pace.processes >= self._survey.processes
+        return pace.source >= BACKWARD or elapsed_s >= _WITHOUT_BACKWARD_S
+
+    def _pause(self, doing: str) -> None:
+        self._show(f"{doing}; {max(self.left_s, 0):.0f} s of the budget left")
+        time.sleep(_LOOK_S)
+
+
+def _unless_faulty(pace: Pace, setup: Setup, trial: Trial) -> Pace | Failed:
+    """A change that stood down was not tried, whatever the trial's pace."""
+    entries = read_entries(Path(trial.settings.folder))
+    for name in setup.plan or {}:
+        own = [entry for entry in entries if entry.speedup == name]
+        reasons = [entry.detail for entry in own if entry.outcome != "applied"]
+        if reasons and (len(reasons) == len(own) or name == "sample-cache"):
+            return Failed(f"it does not apply: {reasons[0]}")
+    return pace

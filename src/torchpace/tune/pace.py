@@ -1,0 +1,134 @@
+"""From a trial's steps to its steady pace: without warm-up, lone pauses and evaluation passes."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from torchpace.trial.records import Facts, Stretch
+from torchpace.tune.losses import Losses
+
+FEWEST_STEPS = 4
+_WARM_UP_SHARE = 0.25  # of the window
+_PAUSE_RATIO, _PAUSE_S, _MOST_LONE_PAUSES = 3, 0.15, 2
+
+
+@dataclass(frozen=True)
+class Pace:
+    sample_s: float  # of all training processes together, with its share of starting an epoch
+    step_s: float = 0.0
+    steps: int = 0  # that were timed
+    one_off_s: float = 0.0  # compiling, starting workers that last, filling a cache
+    data_share: float = 0.0
+    peak_bytes: int = 0  # of the largest training process, or of its GPU
+    losses: Losses = ()
+    facts: Facts = field(default_factory=Facts)
+    source: int = 0
+    processes: int = 1
+    whole_run_samples: int | None = None  # known if the script ran to its end
+
+
+@dataclass(frozen=True)
+class Window:
+    seconds: float
+    after_first_epoch: bool = False  # for a cache, which gains nothing before
+
+    def pace(self, processes: Sequence[Sequence[Stretch]], has_ended: bool) -> Pace | None:
+        """None until there is enough. A job that has ended is judged on what there is."""
+        source = max((stretches[-1].source for stretches in processes if stretches), default=0)
+        logs = [[each for each in stretches if each.source == source] for stretches in processes]
+        paces = [self._of_process(log, has_ended) for log in logs if log]
+        known = [pace for pace in paces if pace]
+        if not known or (len(known) < len(paces) and not has_ended):
+            return None
+        first = min(known, key=lambda pace: pace.facts.rank)
+        losses = next(
+            [loss for each in stretches for loss in each.losses]
+            for stretches in processes
+            if any(each.facts is first.facts for each in stretches)
+        )
+        return Pace(
+            1 / sum(1 / pace.sample_s for pace in known),
+            first.step_s,
+            first.steps,
+            max(pace.one_off_s for pace in known),
+            first.data_share,
+            max(pace.peak_bytes for pace in known),
+            losses,
+            first.facts,
+            source,
+            len(known),
+            sum(each.samples for log in logs for each in log) if has_ended else None,
+        )
+
+    def _of_process(self, log: list[Stretch], has_ended: bool) -> Pace | None:
+        facts = log[0].facts or Facts()
+        warm = self._past_warm_up(log, facts, has_ended)
+        # A step in which a pass began may hold a whole evaluation, unless most steps do.
+        timed = [each for each in warm if each.pass_start_s is None]
+        has_own_starts = _steps(timed) < _steps(warm) / 2
+        timed = _after_lone_pauses(warm if has_own_starts else timed, has_ended)
+        seconds = sum(each.seconds for each in timed)
+        # Workers deliver in bursts, of one batch each.
+        is_enough = seconds >= self.seconds and _steps(timed) >= max(
+            FEWEST_STEPS, facts.workers + 1
+        )
+        if not seconds or not (is_enough or has_ended):
+            return None
+        samples = sum(each.samples for each in timed)
+        step_s = seconds / _steps(timed)
+        start_s = 0.0 if has_own_starts else _epoch_start_s(log, facts)
+        epoch_s = step_s * (facts.epoch_steps or 0)
+        slowdown = 1 + start_s / epoch_s if epoch_s else 1
+        counted = [log[0], *(each for each in log[1:] if each.pass_start_s is None)]
+        one_off_s = sum(each.seconds - each.steps * step_s for each in counted) - start_s
+        waiting = sum(each.data_s + (each.pass_start_s or 0) for each in timed) / seconds
+        return Pace(
+            seconds / samples * slowdown,
+            step_s,
+            _steps(timed),
+            max(one_off_s, 0),
+            (waiting + slowdown - 1) / slowdown,
+            log[-1].peak_bytes,
+            facts=facts,
+        )
+
+    def _past_warm_up(self, log: list[Stretch], facts: Facts, has_ended: bool) -> list[Stretch]:
+        """Workers fill their queues during a slow first step, so those batches are warm-up too."""
+        rest = log[1:]
+        if self.after_first_epoch:
+            while rest and _steps(log) - _steps(rest) < (facts.epoch_steps or 0):
+                rest = rest[1:]
+        least_s, most_s = _WARM_UP_SHARE * self.seconds, self.seconds
+        if has_ended:
+            most_s = sum(each.seconds for each in rest) / 4
+        seconds, steps = 0.0, 0
+        for at, stretch in enumerate(rest):
+            if seconds >= most_s or (seconds >= least_s and steps >= 2 * facts.workers):
+                return rest[at:]
+            seconds, steps = seconds + stretch.seconds, steps + stretch.steps
+        return rest[-1:] if has_ended else []
+
+
+def _steps(stretches: Sequence[Stretch]) -> int:
+    return sum(each.steps for each in stretches)
+
+
+def _after_lone_pauses(stretches: list[Stretch], has_ended: bool) -> list[Stretch]:
+    """Loading kernels or recompiling changes the pace. What recurs is part of the work."""
+    if not stretches:
+        return []
+    usual_s = statistics.median_low(each.seconds for each in stretches)
+    longest_s = max(_PAUSE_RATIO * usual_s, usual_s + _PAUSE_S)
+    pauses = [at for at, each in enumerate(stretches) if each.seconds > longest_s]
+    if len(pauses) > _MOST_LONE_PAUSES:
+        return stretches[pauses[0] + 1 :]
+    after = stretches[pauses[-1] + 1 :] if pauses else stretches
+    if has_ended and not after:
+        return [each for each in stretches if each.seconds <= longest_s]
+    return after
+
+
+def _epoch_start_s(log: list[Stretch], facts: Facts) -> float:
+    """What each epoch pays for starting its workers; by the first, unless later ones were seen."""
+    starts = [each.pass_start_s for each in log if each.pass_start_s is not None]
+    return statistics.median(starts[1:] or starts) if starts and facts.restarts_workers else 0.0

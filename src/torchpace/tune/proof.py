@@ -1,0 +1,122 @@
+"""The final trials, of `python`, `run` and the plan, and the account of the whole tuning."""
+
+import dataclasses
+import itertools
+
+import msgspec
+
+from torchpace.recording.tuning import Attempt, Curve, Gain, LossVerdict, Tuning
+from torchpace.tune import losses
+from torchpace.tune.changes import Change
+from torchpace.tune.intervals import MOST_PAIRS, gain_of
+from torchpace.tune.lab import OUT_OF_TIME, Failed
+from torchpace.tune.pace import Pace
+from torchpace.tune.search import PYTHON, RUN, Search, Tried
+
+_MOST_CURVE_POINTS = 500
+_FEWEST_ROUNDS, _USUAL_ROUNDS = 2, 3
+_CLEAR_GAIN = 1.3
+
+
+class Proof:
+    def __init__(self, search: Search, stock: Pace) -> None:
+        """`stock` is the survey: plain `python`, with the weights that the script gave it."""
+        self._search, self._stock = search, stock
+        self._rounds: list[list[Pace]] = []  # python, run, and the plan if there is one
+        self._failure = ""
+
+    def run(self) -> None:
+        """The number of rounds is fixed beforehand, so the intervals mean what they say."""
+        search, lab = self._search, self._search.lab
+        setups = [PYTHON, RUN, *([search.best] if search.kept else [])]
+        expected = 1.0
+        for tried in search.kept:
+            expected *= tried.attempt.gain.speedup if tried.attempt.gain else 1
+        count = MOST_PAIRS if 1 < expected < _CLEAR_GAIN else _USUAL_ROUNDS + bool(search.kept)
+        while count > _FEWEST_ROUNDS and 1.1 * lab.cost_s(setups * count) > lab.left_s:
+            count -= 1
+        order = [
+            (number, place)
+            for number in range(count)
+            for place in list(range(len(setups)))[:: -1 if number % 2 else 1]
+        ]
+        found: dict[tuple[int, int], Pace] = {}
+        for at in range(0, len(order), lab.at_once):
+            wave = order[at : at + lab.at_once]
+            # A nudge costs no time, and shows how far rounding alone moves the loss.
+            nudged = [dataclasses.replace(setups[p], nudge=0 if p else n + 1) for n, p in wave]
+            for (number, place), result in zip(wave, search.measure("final", nudged, 0)):
+                if not isinstance(result, Failed):
+                    found[number, place] = result
+                elif place == 2 and result.reason != OUT_OF_TIME:
+                    self._failure = f"in the final trials {result.reason}"
+            rounds = [[found.get((n, p)) for p in range(len(setups))] for n in range(count)]
+            self._rounds = [list(filter(None, paces)) for paces in rounds if all(paces)]
+
+    def tuning(self, worth_allowing: list[Change], untried: list[Change], sandbox: str) -> Tuning:
+        search = self._search
+        spread = losses.rounding_spread(self._stock.losses, [r[0].losses for r in self._rounds])
+        for tried in (*search.kept, *search.rejected):
+            if tried.before and tried.after:
+                verdict = losses.compare(tried.before.losses, tried.after.losses, spread)
+                tried.attempt.loss = _with_later_effects(verdict, [tried])
+        kept, over_run = search.kept, self._gain(1, 2) if search.kept else None
+        objection = self._failure
+        if over_run and not over_run.is_proven:
+            objection = "the final trials did not confirm the plan"
+        final = self._rounds[0][-1] if self._rounds else next(reversed(search.paces), self._stock)
+        if kept and losses.compare(self._stock.losses, final.losses).kind == "diverged":
+            objection = "with the whole plan, the loss diverges"
+        overturned = [msgspec.structs.replace(t.attempt, reason=objection) for t in kept]
+        if objection:
+            kept, final = [], self._rounds[0][1] if self._rounds else self._stock
+        whole = self._gain(0, 2 if kept else 1)
+        loss = LossVerdict("unknown", note="no trial was left to compare")
+        curves = [_curve("python", self._stock)]
+        if final is not self._stock:
+            loss = losses.compare(self._stock.losses, final.losses, spread)
+            curves.append(_curve("run --plan" if kept else "run", final))
+        curves += [_curve("python, nudged by one ulp", paces[0]) for paces in self._rounds[:1]]
+        rejected = [tried.attempt for tried in search.rejected]
+        return Tuning(
+            speedup=whole and whole.speedup,
+            interval=whole and whole.interval,
+            over_run=over_run if kept else None,
+            run_over_python=self._gain(0, 1),
+            loss=_with_later_effects(loss, kept),
+            kept=[tried.attempt for tried in kept],
+            rejected=[a for a in rejected if a.reason != OUT_OF_TIME]
+            + overturned * bool(objection),
+            untried=[a for a in rejected if a.reason == OUT_OF_TIME] + _out_of_time(untried),
+            worth_allowing=[change.attempt() for change in worth_allowing],
+            batch_sizes=search.batch_sizes,
+            trials=search.rows,
+            curves=[curve for curve in curves if curve.losses],
+            sandbox=sandbox,
+            was_cut_short=whole is None,
+        )
+
+    def _gain(self, before: int, after: int) -> Gain | None:
+        if len(self._rounds) < _FEWEST_ROUNDS:
+            return None
+        return gain_of(
+            *([r[place].sample_s for r in self._rounds] for place in (before, after)), 95
+        )
+
+
+def _with_later_effects(verdict: LossVerdict, changes: list[Tried]) -> LossVerdict:
+    """A trial may end before a change shows in the loss. That does not make it unchanged."""
+    later = [tried.change.acts_later for tried in changes if tried.change.acts_later]
+    if not later or verdict.kind not in ("identical", "rounding"):
+        return verdict
+    return LossVerdict("changed", verdict.steps, verdict.change, later[0])
+
+
+def _out_of_time(changes: list[Change]) -> list[Attempt]:
+    return [msgspec.structs.replace(change.attempt(), reason=OUT_OF_TIME) for change in changes]
+
+
+def _curve(name: str, pace: Pace) -> Curve:
+    shown = pace.losses[:_MOST_CURVE_POINTS]
+    samples = list(itertools.accumulate(rows for rows, _ in shown))
+    return Curve(name, samples, [loss for _, loss in shown])

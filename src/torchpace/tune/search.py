@@ -1,0 +1,243 @@
+"""Tries changes, most promising first, each on top of those already kept.
+
+One trial screens a change. One that looks faster then has to win fresh, interleaved pairs, and the
+whole plan has to win again at the end, so no lucky trial is ever its own proof.
+"""
+
+import math
+import statistics
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torchpace.recording.tuning import Attempt, BatchPoint, Gain, TrialRow
+from torchpace.report.tuning_text import outcome
+from torchpace.tune import losses
+from torchpace.tune.changes import NEED_ALLOWING, Change
+from torchpace.tune.intervals import gain_of
+from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab, Setup
+from torchpace.tune.pace import Pace
+
+PYTHON, RUN = Setup("python"), Setup("run", {})
+SMALLEST_GAIN = 1.03
+LONGEST_PAYBACK_S = 600.0
+_MOST_PAIRS = 5
+_DECISIVE_GAIN = 1.5  # where pairs are dear, this is left for the final trials to prove
+_AS_GOOD = 1.05  # of two batch sizes this close, the smaller changes training less
+
+
+@dataclass
+class Tried:
+    change: Change
+    attempt: Attempt
+    before: Pace | None = None
+    after: Pace | None = None
+
+
+class Search:
+    def __init__(
+        self,
+        lab: Lab,
+        suggest: Callable[[Pace, Mapping[str, Any]], list[Change]],
+        resize: Callable[[Pace, int], Change | None],
+        allowed: Collection[str],
+        say: Callable[[str], None],
+    ) -> None:
+        self.lab, self._suggest, self._resize = lab, suggest, resize
+        self._allowed, self._say = allowed, say
+        self.best = RUN
+        self.paces: list[Pace] = []  # of the best setup
+        self.kept: list[Tried] = []
+        self.rejected: list[Tried] = []
+        self.batch_sizes: list[BatchPoint] = []
+        self.rows: list[TrialRow] = []
+
+    def run(self) -> Failed | None:
+        """Until the changes or the time run out. The failure is that of plain `run`."""
+        (first,) = self.measure("screening", [RUN], 0)
+        if isinstance(first, Failed):
+            return first
+        self.paces = [first]
+        while changes := self.pending(self._is_allowed):
+            if self.lab.left_s - self._reserve_s < self.lab.cost_s([self.best]):
+                break
+            if changes[0].name == "batch-size":
+                self._try_batch_sizes(changes[0])
+            else:
+                self._try(self._next_wave(changes))
+        return None
+
+    def pending(self, wanted: Callable[[Change], bool]) -> list[Change]:
+        if not self.paces:
+            return []
+        settled = {tried.change.group for tried in self.kept}
+        settled |= {"batch-size"} if self.batch_sizes else set()
+        titles = {tried.change.title for tried in self.rejected}
+        return [
+            change
+            for change in self._suggest(self.paces[-1], self.best.plan or {})
+            if wanted(change) and change.group not in settled and change.title not in titles
+        ]
+
+    def measure(self, stage: str, setups: Sequence[Setup], reserve_s: float) -> list[Pace | Failed]:
+        results = self.lab.measure(setups, reserve_s)
+        for setup, result in zip(setups, results):
+            if isinstance(result, Pace):
+                rate = 1 / result.sample_s
+                self.rows.append(TrialRow(stage, setup.name, rate, result.step_s, result.steps))
+            elif result.reason != OUT_OF_TIME:
+                self.rows.append(TrialRow(stage, setup.name, None, None, 0, result.reason))
+        return results
+
+    def _is_allowed(self, change: Change) -> bool:
+        return change.name not in NEED_ALLOWING or change.name in self._allowed
+
+    @property
+    def _reserve_s(self) -> float:
+        """For the final trials: three rounds, or two where they are dear."""
+        rounds_s = [self.lab.cost_s([PYTHON, RUN, self.best] * rounds) for rounds in (2, 3)]
+        return 1.1 * rounds_s[rounds_s[1] < self.lab.budget_s / 3]
+
+    def _next_wave(self, changes: list[Change]) -> list[Change]:
+        """The rivals of the first, and as many more as can start up beside them for nothing."""
+        wave = [change for change in changes if change.group == changes[0].group]
+        others = [c for c in changes if c not in wave and c.name not in ("batch-size", "compile")]
+        alone = [c for c in others if sum(c.group == other.group for other in others) == 1]
+        return wave + alone[: -len(wave) % self.lab.at_once]
+
+    def _with(self, change: Change) -> Setup:
+        plan = {**(self.best.plan or {}), change.name: change.setting}
+        name = change.title if self.best is RUN else f"{self.best.name} + {change.title}"
+        is_slow_to_start = "compile" in plan or "sample-cache" in plan
+        usual_s = self.lab.cost_s([self.best]) * (4 if change.name == "batch-size" else 1)
+        return Setup(name, plan, limit_s=math.inf if is_slow_to_start else 20 + 4 * usual_s)
+
+    def _screen(self, changes: list[Change]) -> list[Tried]:
+        """Each has a gain from one trial, or a reason to reject it."""
+        results = self.measure("screening", list(map(self._with, changes)), self._reserve_s)
+        usual_s = statistics.geometric_mean(pace.sample_s for pace in self.paces[-3:])
+        screened = []
+        for change, result in zip(changes, results):
+            tried = Tried(change, change.attempt(), self.paces[-1])
+            screened.append(tried)
+            if isinstance(result, Failed):
+                tried.attempt.reason = result.reason
+                continue
+            tried.after, tried.attempt.gain = result, Gain(usual_s / result.sample_s, None, 1)
+            tried.attempt.reason = _objection(tried)
+        return screened
+
+    def _try(self, changes: list[Change]) -> None:
+        screened = self._screen(changes)
+        first, before = changes[0].group, self.best
+        rivals = [tried for tried in screened if tried.change.group == first]
+        winner = self._settle(rivals)
+        # A small gain may have been hidden by what the winner has just removed.
+        is_stale = winner is not None and _speedup(winner) >= _DECISIVE_GAIN
+        for tried in screened[len(rivals) :]:
+            if self.best is before or (tried.attempt.reason and not is_stale):
+                self._settle([tried])
+
+    def _try_batch_sizes(self, first: Change) -> None:
+        """Up, until throughput stops rising or memory runs out."""
+        base, size = self.paces[-1], first.setting["from"]
+        self.batch_sizes = [BatchPoint(size, 1 / base.sample_s, base.peak_bytes)]
+        rivals: list[Tried] = []
+        best_so_far, ceiling = 1.0, math.inf
+        while self.lab.left_s - self._reserve_s > self.lab.cost_s([self.best]):
+            is_far = (size < 16 or base.facts.device != "cpu") and 4 * size < ceiling
+            change = (is_far and self._resize(base, 4 * size)) or self._resize(base, 2 * size)
+            if change is None or change.setting["to"] >= ceiling:
+                break
+            (tried,), wanted = self._screen([change]), change.setting["to"]
+            rivals.append(tried)
+            if tried.after is None:
+                self.batch_sizes.append(BatchPoint(wanted, None, None, tried.attempt.reason))
+                ceiling = wanted
+                continue
+            rate, peak_bytes = 1 / tried.after.sample_s, tried.after.peak_bytes
+            self.batch_sizes.append(BatchPoint(wanted, rate, peak_bytes))
+            if _speedup(tried) < _AS_GOOD * best_so_far:
+                break
+            size, best_so_far = wanted, _speedup(tried)
+        self.batch_sizes.sort(key=lambda point: point.batch_size)
+        self._settle(rivals, _AS_GOOD)
+
+    def _settle(self, rivals: list[Tried], as_good: float = 1.0) -> Tried | None:
+        """The first that is about as fast as any has to prove itself. The others are rejected."""
+        hopeful = [tried for tried in rivals if not tried.attempt.reason]
+        top = max(map(_speedup, hopeful), default=0)
+        chosen = next((tried for tried in hopeful if as_good * _speedup(tried) >= top), None)
+        for tried in rivals:
+            if tried is not chosen:
+                if chosen and not tried.attempt.reason:
+                    tried.attempt.reason = f"it is no better than {chosen.change.title}"
+                self._record(tried, self.rejected)
+        if chosen is None:
+            return None
+        paces = self._duel(chosen)
+        if chosen.attempt.reason:
+            self._record(chosen, self.rejected)
+            return None
+        self.best, self.paces = self._with(chosen.change), paces
+        self._record(chosen, self.kept)
+        return chosen
+
+    def _duel(self, tried: Tried) -> list[Pace]:
+        """Pairs in alternating order, until the interval decides. Gives the challenger's paces."""
+        assert tried.after
+        pair, attempt = [self.best, self._with(tried.change)], tried.attempt
+        pair_s = self.lab.cost_s(pair)
+        is_dear = 2 * pair_s > min(self.lab.budget_s / 8, self.lab.left_s - self._reserve_s)
+        if is_dear and _speedup(tried) >= _DECISIVE_GAIN:
+            return [tried.after]
+        before: list[Pace] = []
+        after: list[Pace] = []
+        while len(after) < _MOST_PAIRS and self.lab.left_s - self._reserve_s > pair_s:
+            order = -1 if len(after) % 2 else 1
+            old, new = self.measure("pairs", pair[::order], self._reserve_s)[::order]
+            if isinstance(old, Failed) or isinstance(new, Failed):
+                attempt.reason = next(r.reason for r in (new, old) if isinstance(r, Failed))
+                return []
+            before.append(old)
+            after.append(new)
+            self.paces.append(old)
+            gain = attempt.gain = gain_of(*([p.sample_s for p in ps] for ps in (before, after)), 90)
+            if gain.speedup < (SMALLEST_GAIN if after[1:] else 1):
+                attempt.reason = "fresh pairs showed no gain"
+                return []
+            if gain.is_proven:
+                attempt.reason = _payback_objection(tried)
+                return after
+        is_out_of_time = len(after) < _MOST_PAIRS
+        attempt.reason = OUT_OF_TIME if is_out_of_time else "its gain is within the noise"
+        return []
+
+    def _record(self, tried: Tried, among: list[Tried]) -> None:
+        among.append(tried)
+        self._say(outcome(tried.attempt))
+
+
+def _speedup(tried: Tried) -> float:
+    return tried.attempt.gain.speedup if tried.attempt.gain else 0.0
+
+
+def _objection(tried: Tried) -> str:
+    assert tried.before and tried.after
+    if losses.compare(tried.before.losses, tried.after.losses).kind == "diverged":
+        return "the loss diverges"
+    return "it is no faster" if _speedup(tried) < SMALLEST_GAIN else _payback_objection(tried)
+
+
+def _payback_objection(tried: Tried) -> str:
+    """By its first trial, whose caches were as cold as those of the user's first run will be."""
+    before, after = tried.before, tried.after
+    assert before and after
+    extra_s = after.one_off_s - before.one_off_s
+    if tried.change.name != "compile" and extra_s < max(1.0, 3 * after.step_s):
+        return ""
+    seconds = max(extra_s, 0) / (_speedup(tried) - 1)  # of the faster run
+    steps = tried.attempt.pays_back_after_steps = math.ceil(seconds / after.step_s)
+    if before.whole_run_samples and seconds > before.whole_run_samples * after.sample_s:
+        return f"the script ends before the {steps:,} steps that pay for its slow start"
+    return "its slow start takes too long to pay back" if seconds > LONGEST_PAYBACK_S else ""

@@ -1,0 +1,56 @@
+"""One tuning, from the survey to its account. Ctrl-C ends it early, and loses nothing proven."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import psutil
+
+from torchpace.analysis.job import Job
+from torchpace.machine.cores import allowed_cpus, within_quota
+from torchpace.machine.topology import physical_cores
+from torchpace.recording.reader import Recording
+from torchpace.recording.tuning import Tuning
+from torchpace.report.verdict import verdict
+from torchpace.rules.engine.diagnosis import diagnose
+from torchpace.runner.launch_log import LaunchLog
+from torchpace.tune import changes
+from torchpace.tune.changes import NEED_ALLOWING, Survey
+from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
+from torchpace.tune.proof import Proof
+from torchpace.tune.search import Search
+
+_OLDEST_TORCH = (2, 6)
+
+
+@dataclass
+class CannotTune(Exception):
+    failure: Failed
+
+
+def tune_job(
+    lab: Lab, log: LaunchLog, allowed: Collection[str], sandbox: str, say: Callable[[str], None]
+) -> tuple[Survey, Tuning]:
+    stock = lab.survey(log.folder)
+    log.close(0, was_stopped=True)
+    if isinstance(stock, Failed):
+        raise CannotTune(stock)
+    if tuple(map(int, stock.facts.torch.split(".")[:2])) < _OLDEST_TORCH:
+        raise CannotTune(Failed(f"it has torch {stock.facts.torch}, and plans need 2.6 or later"))
+    job = Job(Recording([log.folder]).catch_up())
+    cores = within_quota(len(physical_cores(allowed_cpus())))
+    survey = Survey(job, diagnose(job), cores, psutil.virtual_memory().available)
+    say(f"\n{verdict(job, survey.findings)}\n")
+    suggest, resize = (functools.partial(f, survey) for f in (changes.suggest, changes.batch_size))
+    search = Search(lab, suggest, resize, allowed, say)
+    proof = Proof(search, stock)
+    with contextlib.suppress(KeyboardInterrupt):
+        if (failure := search.run()) and failure.reason != OUT_OF_TIME:
+            raise CannotTune(Failed(f"under `torchpace run` {failure.reason}", failure.output))
+        say("Confirming on fresh trials.")
+        proof.run()
+    barred = set(NEED_ALLOWING) - set(allowed)
+    worth_allowing = search.pending(lambda change: change.name in barred)
+    untried = search.pending(lambda change: change.name not in barred)
+    return survey, proof.tuning(worth_allowing, untried, sandbox)

@@ -1,0 +1,155 @@
+"""One start of the user's command, in the sandbox, from its launch to the removal of its files."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from torchpace.boot.settings import Settings
+from torchpace.runner.command import BadCommand, Command
+from torchpace.runner.launch import NOTHING_ATTACHED
+from torchpace.runner.lifeline import start_tied
+from torchpace.runner.stopping import BOUNDARY_WAIT_S, kill_tree
+from torchpace.trial import records
+from torchpace.trial.records import Orders, Stretch
+from torchpace.tune.sandbox import Sandbox
+
+OUT_OF_MEMORY = "it ran out of memory"
+_STRETCH = msgspec.json.Decoder(Stretch)
+_ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception)\b.*)", re.MULTILINE)
+_NO_MEMORY = re.compile(r"out of memory|can't allocate memory|MemoryError", re.IGNORECASE)
+_QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1""")  # reports get shared, and hold no string literal
+_TAIL_BYTES = 1 << 16
+
+
+class Trial:
+    def __init__(
+        self,
+        command: Command,
+        settings: Settings,
+        environment: Mapping[str, str],
+        sandbox: Sandbox,
+        shared: list[str],  # folders that outlast the trial; the first is for compilers' caches
+        source: int | None,
+        nudge: int,
+    ) -> None:
+        self._sandbox = sandbox
+        self._scratch = tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True)
+        root = Path(self._scratch.name).resolve()
+        self.folder, layers = root / "trial", root / "layers"
+        self.folder.mkdir()
+        layers.mkdir()
+        self._output = self.folder / "output"
+        self._logs: dict[Path, list[Stretch]] = {}
+        self._read_bytes: dict[Path, int] = {}
+        writable = [str(self.folder), *shared, *filter(None, [settings.folder])]
+        redirected = None if sandbox.mode == "overlay" else writable
+        orders = Orders(str(self.folder), os.getpid(), source, nudge, redirected)
+        self.settings = settings._replace(
+            folder=settings.folder or str(self.folder), trial=orders._asdict()
+        )
+        variables = {"PYTHONHASHSEED": "0", **environment}
+        variables |= sandbox.variables(self.folder, Path(shared[0]))
+        apart = {"start_new_session": True}  # Ctrl-C is for us, not for the script's handlers
+        if sys.platform == "win32":
+            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        try:
+            with self._output.open("ab") as output:
+                self.child, _ = start_tied(
+                    sandbox.enclosing(command.argv, layers, writable),
+                    env=self.settings.exported_to(variables),
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    **apart,
+                )
+        except OSError as error:
+            raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
+
+    @property
+    def has_ended(self) -> bool:
+        return self.child.poll() is not None
+
+    @property
+    def waiting(self) -> int:
+        """How many of its processes have started up."""
+        return len(self._files(records.WAITING))
+
+    @property
+    def refusal(self) -> str:
+        notes = (path.read_text(encoding="utf-8") for path in self._files(records.REFUSED))
+        return next((f"it was stopped because {note}" for note in notes if note), "")
+
+    def release(self) -> None:
+        (self.folder / records.GO).touch()
+
+    def stretches(self) -> list[list[Stretch]]:
+        """Of each process, so far."""
+        for path in self._files(records.STEPS):
+            with path.open("rb") as file:
+                file.seek(self._read_bytes.setdefault(path, 0))
+                lines = file.read().rpartition(b"\n")[0]
+            self._read_bytes[path] += len(lines) + bool(lines)
+            self._logs.setdefault(path, []).extend(_STRETCH.decode_lines(lines))
+        return list(self._logs.values())
+
+    def memory_bytes(self) -> int:
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            root = psutil.Process(self.child.pid)
+            total = sum(each.memory_info().rss for each in [root, *root.children(recursive=True)])
+        return total
+
+    def output_tail(self) -> str:
+        with self._output.open("rb") as file:
+            file.seek(max(self._output.stat().st_size - _TAIL_BYTES, 0))
+            return file.read().decode(errors="replace")
+
+    def why_it_ended(self) -> str:
+        tail, code = self.output_tail(), self.child.returncode
+        errors = _ERROR_LINE.findall(tail)
+        was_killed = sys.platform != "win32" and code == -signal.SIGKILL
+        if was_killed or any(map(_NO_MEMORY.search, errors)):
+            return OUT_OF_MEMORY
+        if errors:
+            causes = [line for line in errors if "ChildFailedError" not in line] or errors
+            return f"it failed with {_QUOTED.sub('...', causes[-1].strip())[:160]}"
+        if code:
+            return f"it ended with code {code}"
+        if not Path(self.settings.folder, "attached").exists():
+            return NOTHING_ATTACHED
+        return "it ended before it had made enough training steps"
+
+    def halt(self) -> None:
+        """At a step boundary, where a file that native code is writing could otherwise be cut."""
+        (self.folder / records.STOP).touch()
+        until = time.monotonic() + BOUNDARY_WAIT_S
+        while self._logs and not self._sandbox.protects_files and time.monotonic() < until:
+            if self.has_ended or self._files(records.HALTED) or self.refusal:
+                break
+            time.sleep(0.02)
+
+    def close(self) -> None:
+        if not self.has_ended:
+            kill_tree(self.child.pid)
+        self.child.wait()
+        if sys.platform != "win32":
+            for orphan in psutil.Process().children():
+                with contextlib.suppress(OSError):
+                    if os.getsid(orphan.pid) == self.child.pid:
+                        kill_tree(orphan.pid)
+        self._scratch.cleanup()
+
+    def _files(self, suffix: str) -> list[Path]:
+        return [
+            self.folder / name for name in sorted(os.listdir(self.folder)) if name.endswith(suffix)
+        ]

@@ -1,0 +1,53 @@
+"""Files that a script might spoil, and the ways in which it would."""
+
+import contextlib
+import sqlite3
+
+NAMES = ("model.pt", "log.txt", "array.npy", "weights.safetensors", "data.h5", "shell.txt")
+PYTHON_WRITES = {
+    "torch.save": "import torch; torch.save(1, f / 'model.pt'); assert torch.load(f / 'model.pt')",
+    "open": "open(f / 'log.txt', 'a').write('x'); (f / 'log.txt').write_text('y')",
+    "np.save": "import numpy; numpy.save(f / 'array.npy', [1]); assert numpy.load(f / 'array.npy')",
+    "new folder": "os.makedirs(f / 'a/b'); open(f / 'a/b/c', 'x').close(); os.listdir(f / 'a/b')",
+    "atomic save": "(f / 'part').write_text('x'); os.replace(f / 'part', f / 'model.pt')",
+}
+CHANGES = {
+    "rmtree": "shutil.rmtree(f / 'old')",
+    "sqlite3": "import sqlite3; sqlite3.connect(f / 'runs.db').executescript('drop table runs')",
+    "update": "open(f / 'log.txt', 'r+').write('x')",
+    "move": "os.rename(f / 'shell.txt', f / 'moved.txt')",
+    "unlink": "(f / 'old' / 'kept.txt').unlink()",
+}
+NATIVE_WRITES = {
+    "safetensors": "import safetensors.numpy as s; s.save_file({}, f / 'weights.safetensors')",
+    "h5py": "import h5py; h5py.File(f / 'data.h5', 'w').close()",
+    "shell": "assert not os.system(f'echo x > {f}/shell.txt && rm -f {f}/array.npy')",
+}
+
+
+def furnish(folder):
+    (folder / "old").mkdir(parents=True)
+    for name in (*NAMES, "old/kept.txt"):
+        (folder / name).write_text(f"the user's {name}")
+    with contextlib.closing(sqlite3.connect(folder / "runs.db")) as database:
+        database.executescript("create table runs (loss); insert into runs values (1)")
+    return folder
+
+
+def contents(*folders):
+    paths = (path for folder in folders for path in folder.rglob("*"))
+    return {path: path.is_file() and path.read_bytes() for path in paths}
+
+
+def attempting(ways, folders):
+    """Source that tries each way in each folder, and prints which of them raised."""
+    return f"""
+import os, pathlib, shutil
+for f in map(pathlib.Path, {list(map(str, folders))!r}):
+    for name, code in {ways!r}.items():
+        try:
+            exec(code)
+        except Exception as error:
+            print("raised:", name, repr(error), flush=True)
+print("went on", flush=True)
+"""

@@ -1,0 +1,69 @@
+"""A lab whose trials are drawn from a seeded model of a noisy machine."""
+
+import math
+import random
+
+from torchpace.trial.records import Facts
+from torchpace.tune.changes import Change
+from torchpace.tune.lab import OUT_OF_TIME, Failed
+from torchpace.tune.pace import Pace
+from torchpace.tune.proof import Proof
+from torchpace.tune.search import Search
+
+FALLING = [(8, 2.0 - step / 40) for step in range(30)]
+
+
+def change(name, promise=0.5, **options):
+    return Change(name, {}, name, f"edit for {name}", promise, **options)
+
+
+def resized(pace, size):
+    setting = {"from": pace.facts.batch_size, "to": size}
+    return Change("batch-size", setting, f"Batch size {size}", "", 0.9)
+
+
+class SimulatedLab:
+    """`effect(plan)` gives a speed-up over `python`, a Failed, or fields of the Pace."""
+
+    at_once = 2
+    trial_s = 4
+
+    def __init__(self, effect, seed=0, noise=0.02, drift=0.0, stalls=0.0, budget_s=600):
+        self.effect, self.noise, self.drift, self.stalls = effect, noise, drift, stalls
+        self.random = random.Random(seed)
+        self.budget_s = self.left_s = budget_s
+        self.load, self.history = 0.0, []
+
+    def cost_s(self, setups):
+        return self.trial_s * len(setups)
+
+    def measure(self, setups, reserve_s=0):
+        return [self.trial(setup, reserve_s) for setup in setups]
+
+    def trial(self, setup, reserve_s):
+        if self.left_s - self.trial_s < reserve_s:
+            return Failed(OUT_OF_TIME)
+        self.left_s -= self.trial_s
+        self.history.append(setup)
+        found = 1 if setup.plan is None else self.effect(setup.plan)
+        if isinstance(found, Failed):
+            return found
+        fields = dict(found) if isinstance(found, dict) else {"speedup": found}
+        self.load += self.random.gauss(0, self.drift)
+        stall = self.random.expovariate(3) * (self.random.random() < self.stalls)
+        slowness = math.exp(self.load + stall + self.random.gauss(0, self.noise))
+        sample_s = 0.01 * slowness / fields.pop("speedup")
+        fields = {"losses": FALLING, "facts": Facts(batch_size=8), "peak_bytes": 1 << 20} | fields
+        return Pace(sample_s, 8 * sample_s, 20, **fields)
+
+
+def searched(lab, changes, allowed=()):
+    search = Search(lab, lambda pace, plan: changes, resized, allowed, lambda line: None)
+    return search, Proof(search, Pace(0.01, losses=FALLING))
+
+
+def tuned(lab, changes, allowed=()):
+    search, proof = searched(lab, changes, allowed)
+    search.run()
+    proof.run()
+    return proof.tuning([], search.pending(lambda change: True), "simulated")

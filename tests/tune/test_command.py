@@ -1,0 +1,92 @@
+import json
+import os
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from tests.tune import harm
+from torchpace.report.document import schema
+from torchpace.tune.sandbox import find_sandbox
+
+# No optimizer object, whose first use imports for seconds. It is not seeded: trials see to that.
+TRAINING = """
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+model = nn.Linear(4, 1)
+for epoch in range(100_000):
+    for x, in DataLoader(TensorDataset(torch.randn(400, 4)), batch_size=4, shuffle=True):
+        model(x).square().mean().backward()
+        with torch.no_grad():
+            model.weight -= 0.01 * model.weight.grad
+        model.zero_grad()
+"""
+
+
+def on_one_core():
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+
+def test_tuning_reports_and_plans_and_leaves_every_file_as_it_was(tmp_path, script, torchpace_cli):
+    if find_sandbox().mode != "overlay":
+        pytest.skip("needs Linux's overlay mounts")
+    folder = harm.furnish(tmp_path / "results")
+    ways = harm.PYTHON_WRITES | {"rmtree": harm.CHANGES["rmtree"]}
+    name, before = script(harm.attempting(ways, [folder]) + TRAINING), harm.contents(folder)
+    options = ["--window", "0.1", "--budget", "1000", "--json", "out.json"]
+    said = torchpace_cli("tune", *options, name, preexec_fn=on_one_core).stderr
+    assert harm.contents(folder) == before
+    report = json.loads((tmp_path / "out.json").read_text())
+    jsonschema.validate(report, json.loads(schema()))
+    tune = report["tune"]
+    assert tune["interval"][0] < tune["speedup"] < tune["interval"][1]
+    assert tune["loss"]["kind"] == "identical" and tune["kept"] == []
+    assert {trial["setup"] for trial in tune["trials"]} == {"python", "run"}
+    assert "--allow" in said and "batch-size" in said
+    assert "format = 1" in (tmp_path / "torchpace.toml").read_text()
+    assert '"Trials"' in (tmp_path / said.split("Report: ")[1].strip()).read_text(encoding="utf-8")
+
+
+def test_run_applies_a_plan_and_says_when_it_is_for_something_else(tmp_path, script, torchpace_cli):
+    (tmp_path / "torchpace.toml").write_text(
+        "format = 1\n[threads]\ncount = 3\n[batch-size]\nfrom = 2\nto = 5\n"
+        '[workers]\ncount = 1\n[measured]\nscript = "other.py"'
+    )
+    name = script("""
+        import sys, torch
+        def collate(samples):
+            return len(samples), torch.get_num_threads()
+        if __name__ == "__main__":
+            torch.set_num_threads(7)
+            loader = torch.utils.data.DataLoader(range(10), 2, collate_fn=collate)
+            print(torch.get_num_threads(), list(loader), sys.argv[1:])
+    """)
+    done = torchpace_cli("run", "--plan", name, "--plan")
+    assert done.stdout == "3 [(5, 1), (5, 1)] ['--plan']\n"
+    assert "measured on other.py, not train.py" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["tune", "--sandbox", "python"], "safetensors"),
+        (["tune", "--allow", "precission"], "Did you mean precision?"),
+        (["tune", "--plan", "train.py"], "would be overwritten"),
+        (["run", "--plan", "missing.toml"], "no such plan"),
+    ],
+)
+def test_the_script_is_not_started_without_consent_or_on_bad_options(
+    tmp_path, script, torchpace_cli, words, message
+):
+    name = script("open('started', 'w')")
+    done = torchpace_cli(*words, name, check=False, input="")
+    assert done.returncode == 2 and message in done.stderr
+    assert list(tmp_path.iterdir()) == [Path(tmp_path, name)]
+
+
+def test_a_script_that_fails_is_reported_with_its_error(tmp_path, script, torchpace_cli):
+    done = torchpace_cli("tune", "--unprotected", script("raise KeyError(7)"), check=False)
+    assert done.returncode == 2 and "cannot be tuned: it failed with KeyError: 7" in done.stderr
+    assert not (tmp_path / "torchpace.toml").exists()

@@ -1,0 +1,141 @@
+import math
+
+import pytest
+from scipy import stats
+
+from tests.tune.simulation import FALLING, SimulatedLab, change, resized, searched, tuned
+from torchpace.report.tuning_text import summary
+from torchpace.trial.records import Facts
+from torchpace.tune.intervals import MOST_PAIRS, gain_of
+from torchpace.tune.lab import Failed
+from torchpace.tune.pace import Pace
+from torchpace.tune.trial import OUT_OF_MEMORY
+
+MACHINES = {
+    "steady": {"noise": 0.01},
+    "noisy": {"noise": 0.15},
+    "drifting": {"noise": 0.03, "drift": 0.05},
+    "stalling": {"noise": 0.03, "stalls": 0.2},
+    "hurried": {"noise": 0.3, "budget_s": 60},
+}
+
+
+def product_of(**gains):
+    return lambda plan: math.prod(gains.get(name, 1) for name in plan)
+
+
+def names(attempts):
+    return [attempt.name for attempt in attempts]
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_at_most_one_tuning_in_twenty_claims_a_gain_from_changes_that_do_nothing(machine):
+    idle = [change(f"idle-{number}") for number in range(8)]
+    labs = [SimulatedLab(product_of(), seed, **MACHINES[machine]) for seed in range(300)]
+    tunings = [tuned(lab, idle) for lab in labs]
+    assert sum(bool(each.kept) for each in tunings) <= 300 / 50
+    claims = [bool(each.kept or (each.interval and each.interval[0] > 1)) for each in tunings]
+    assert sum(claims) <= 300 / 20
+
+
+def test_real_gains_are_found_their_intervals_hold_and_idle_changes_seldom_ride_along():
+    changes = [change(name) for name in ("a", "idle", "b", "slower")]
+    effect = product_of(a=2, b=1.2, slower=0.8)
+    tunings = [tuned(SimulatedLab(effect, seed, noise=0.04), changes) for seed in range(200)]
+    right = [each for each in tunings if names(each.kept) == ["a", "b"]]
+    assert len(right) >= 185
+    assert sum(each.interval[0] < 2.4 < each.interval[1] for each in right) >= 0.9 * len(right)
+    assert not any("slower" in names(each.kept) for each in tunings)
+
+
+@pytest.mark.parametrize("confidence", [90, 95])
+@pytest.mark.parametrize("pairs", range(2, MOST_PAIRS + 1))
+def test_intervals_are_students(pairs, confidence):
+    logs = [0.1 * math.sin(number) + 0.3 for number in range(pairs)]
+    expected = stats.ttest_1samp(logs, 0).confidence_interval(confidence / 100)
+    gain = gain_of(list(map(math.exp, logs)), [1] * pairs, confidence)
+    assert list(map(math.log, gain.interval)) == pytest.approx(list(expected), abs=1e-3)
+
+
+def test_the_final_trials_are_fresh_and_interleaved_with_python_and_run():
+    lab = SimulatedLab(product_of(a=2))
+    tuning = tuned(lab, [change("a")])
+    final = [trial.setup for trial in tuning.trials if trial.stage == "final"]
+    assert final[:6] == ["python", "run", "a", "a", "run", "python"]
+    assert tuning.over_run.pairs == len(final) / 3
+    assert len({setup.nudge for setup in lab.history if setup.plan is None} - {0}) == len(final) / 3
+
+
+def test_what_changes_training_is_not_started_unless_allowed():
+    lab = SimulatedLab(product_of(precision=2, compile=2))
+    tuning = tuned(lab, [change("precision"), change("compile")], allowed=["compile"])
+    assert names(tuning.kept) == ["compile"]
+    assert not any("precision" in (setup.plan or {}) for setup in lab.history)
+
+
+def test_failures_and_divergence_are_rejected_with_their_reasons():
+    outcomes = {
+        "crashes": Failed("it failed with RuntimeError"),
+        "overflows": {"speedup": 3, "losses": [*FALLING[:9], (8, None)]},
+    }
+    effect = lambda plan: next((outcomes[name] for name in plan), 1)  # noqa: E731
+    tuning = tuned(SimulatedLab(effect), list(map(change, outcomes)))
+    assert not tuning.kept
+    assert "crashes: it failed with RuntimeError" in summary(tuning)
+    assert "overflows: the loss diverges" in summary(tuning)
+
+
+def test_a_change_that_acts_after_the_trial_is_never_called_identical():
+    later = change("a", acts_later="later epochs draw other random numbers")
+    tuning = tuned(SimulatedLab(product_of(a=2)), [later])
+    assert tuning.loss.kind == tuning.kept[0].loss.kind == "changed"
+    assert tuned(SimulatedLab(product_of(a=2)), [change("a")]).loss.kind == "identical"
+
+
+@pytest.mark.parametrize(("compile_s", "is_kept"), [(40, True), (4000, False)])
+def test_compiling_has_to_pay_back(compile_s, is_kept):
+    effect = lambda plan: {"speedup": 2, "one_off_s": compile_s} if plan else 1  # noqa: E731
+    tuning = tuned(SimulatedLab(effect, noise=0), [change("compile")], ["compile"])
+    (attempt,) = tuning.kept if is_kept else tuning.rejected
+    assert attempt.pays_back_after_steps == pytest.approx(compile_s / 0.04, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("speedups", "tried", "chosen"),
+    [
+        ({32: 2, 64: 2.5, 128: 2.55, 256: 9}, [8, 32, 64, 128], 64),
+        ({16: 1.5, 32: None}, [8, 16, 32], 16),
+    ],
+)
+def test_the_batch_size_is_the_smallest_of_the_fastest_and_survives_running_out_of_memory(
+    speedups, tried, chosen
+):
+    def effect(plan):
+        return (speedups[plan["batch-size"]["to"]] or Failed(OUT_OF_MEMORY)) if plan else 1
+
+    first = resized(Pace(1, facts=Facts(batch_size=8)), 16)
+    tuning = tuned(SimulatedLab(effect, noise=0.001), [first], ["batch-size"])
+    assert [point.batch_size for point in tuning.batch_sizes] == tried
+    assert [kept.setting for kept in tuning.kept] == [{"from": 8, "to": chosen}]
+    assert "peak memory" in summary(tuning)
+
+
+def test_a_small_budget_goes_to_the_first_changes_and_still_ends_in_proof():
+    lab = SimulatedLab(product_of(c0=2, c9=2), budget_s=60)
+    tuning = tuned(lab, [change(f"c{number}") for number in range(10)])
+    assert names(tuning.kept) == ["c0"] and tuning.over_run.is_proven
+    assert "c9" in names(tuning.untried) and lab.left_s >= 0
+
+
+def test_an_interruption_keeps_what_was_proven_and_claims_no_figure():
+    def effect(plan):
+        if "later" in plan and "a" in plan:
+            raise KeyboardInterrupt
+        return product_of(a=1.4, later=1.4)(plan)
+
+    search, proof = searched(SimulatedLab(effect), [change("a"), change("later")])
+    with pytest.raises(KeyboardInterrupt):
+        search.run()
+    tuning = proof.tuning([], [], "simulated")
+    assert names(tuning.kept) == ["a"] and tuning.kept[0].gain.is_proven
+    assert tuning.speedup is None and tuning.was_cut_short
