@@ -1,21 +1,67 @@
 """What watching costs, and how truly it measures: `why [overhead | accuracy | start-up]`."""
 
+import contextlib
 import json
+import os
+import signal
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import numpy as np
 
 from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, interleaved, median_ratio, timed_run
 from torchpace.analysis.job import Job
 from torchpace.recording.reader import read_recording
 
 SCRIPTS = ROOT / "benchmarks" / "watched"
+TURN_S = 0.1
+
+
+class Endless:
+    """A training job that runs only during its turns, launcher and all."""
+
+    def __init__(self, command, shape, counter):
+        self.steps = np.memmap(counter, np.int64, "w+", shape=2)
+        job = [*command, str(SCRIPTS / "endless.py"), *shape, str(counter)]
+        self.group = subprocess.Popen(job, stderr=subprocess.DEVNULL, start_new_session=True).pid
+        while self.steps[0] < 20:
+            time.sleep(0.1)
+        os.killpg(self.group, signal.SIGSTOP)
+
+    def step_s(self):
+        """Over one turn, from the end of a step to the end of a later one."""
+        os.killpg(self.group, signal.SIGCONT)
+        marks = []
+        for pause_s in (0.02, TURN_S):
+            steps_before = self.steps[0]
+            while self.steps[0] == steps_before:
+                time.sleep(pause_s)
+            marks.append((int(self.steps[0]), float(self.steps[1])))
+        os.killpg(self.group, signal.SIGSTOP)
+        return (marks[1][1] - marks[0][1]) / (marks[1][0] - marks[0][0]) / 1e9
 
 
 def overhead(out):
-    """In one process, because whole runs differ from one another by more than we cost."""
-    print(timed_run([*PYTHON, str(SCRIPTS / "on_and_off.py"), *sys.argv[2:]]).stdout, end="")
+    """The machine's speed drifts by more than we cost, so live jobs take short turns."""
+    rounds = int(sys.argv[2]) if sys.argv[2:] else 100
+    commands = {"python": PYTHON, "why": [*TORCHPACE, "why", "--out", out], "again": PYTHON}
+    for shape in (("128", "32"), ("768", "256")):
+        with contextlib.ExitStack() as stack:
+            jobs = {}
+            for name, command in commands.items():
+                jobs[name] = Endless(command, shape, Path(out, name))
+                stack.callback(os.killpg, jobs[name].group, signal.SIGKILL)
+            turns = interleaved({name: job.step_s for name, job in jobs.items()}, rounds)
+        stock = [(first + second) / 2 for first, second in zip(turns["python"], turns["again"])]
+        print(
+            f"steps of {1000 * statistics.median(stock):.1f} ms: why costs "
+            f"{median_ratio(turns['why'], stock) - 1:+.1%} (two plain jobs differ by "
+            f"{median_ratio(turns['again'], turns['python']) - 1:+.1%})"
+        )
 
 
 def accuracy(out):

@@ -277,7 +277,7 @@ def repeats(hit):
 def small_batch(hit):
     batches = (
         tally(tallies.BATCHES, 100, 100 if hit else 6400, 1),
-        tally(tallies.FED_TRAINING, 100, 0, 1),
+        note(notes.TRAINING_LOADER, 1),
     )
     return job(process(Part(OPTIMIZER, 0.3), loader(), *batches))
 

@@ -196,7 +196,7 @@ def _samples(trainer: ProcessRun) -> Total:
         return from_loaders  # a recurrent model's first dimension may be time
     calls = [trainer.tally(tallies.ROWS, m.number, stages.TRAINING) for m in models if not m.layer]
     # A model that is called more often, as a GAN's critic is, sees the same samples again.
-    return min((each for each in calls if each.events >= trainer.steps), default=Total())
+    return min((each for each in calls if each.events >= 0.9 * trainer.steps), default=Total())
 
 
 def _steps(trainers: list[ProcessRun]) -> Steps:

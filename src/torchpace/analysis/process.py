@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.profile import Cost, Profile, Stack, phase_of
-from torchpace.recording import notes, schema, tallies
+from torchpace.recording import notes, schema
 from torchpace.recording.reader import Log
 from torchpace.recording.schema import Note, Usage, Window
 
@@ -51,6 +51,7 @@ class ProcessRun:
         self.log, self.pid = log, log.process.pid
         self.is_loader_worker = bool(log.notes(notes.LOADER_WORKER))
         self.rank = next((int(note.number) for note in log.notes(notes.RANK)), None)
+        self.training_loaders = {note.number for note in log.notes(notes.TRAINING_LOADER)}
         self._windows = windows = log.all(Window)
         counts = [sum(column) for column in zip(*(window.marks for window in windows))]
         repeated = [source for source, count in enumerate(counts) if count > 1]
@@ -193,22 +194,9 @@ class ProcessRun:
     def _stage(self, tag: int) -> str:
         if tag != schema.EPOCH_START and (self.source or 0) < schema.BACKWARD:
             return stages.TRAINING  # with no backward pass, there is nothing else
-        if tag in self._training_loaders:
+        if tag in self.training_loaders:
             return stages.TRAINING
         return _FIXED_STAGES.get(tag, stages.EVALUATION)
-
-    @functools.cached_property
-    def _training_loaders(self) -> set[int]:
-        """A step follows an evaluation loader's batch at most once a pass: after its last."""
-        found = set()
-        for number in {subject for subject, _ in self._tallies[tallies.FED_TRAINING]}:
-            fed, passes, batches = (
-                self.tally(name, number).events
-                for name in (tallies.FED_TRAINING, tallies.PASSES, tallies.BATCHES)
-            )
-            if fed > passes or fed >= 0.9 * batches:
-                found.add(number)
-        return found
 
     @functools.cached_property
     def _tallies(self) -> dict[str, dict[tuple[int, int], Total]]:

@@ -15,7 +15,7 @@ from torchpace.cli import report_output as output
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.status_line import status_line
-from torchpace.cli.why import _open_log as open_log
+from torchpace.cli.why import open_log as open_log
 from torchpace.recording.tuning import write_tuning
 from torchpace.report import contents, document, layout
 from torchpace.report.tuning_text import summary

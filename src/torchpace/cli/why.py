@@ -43,7 +43,7 @@ def why(json: Path | None, seconds: float | None, out: Path | None, trace: bool)
         raise Failure(f"--json {json}: there is no such folder. The script was not started.")
     if json and json.is_file() and json.suffix != ".json" and json.stat().st_size:
         raise Failure(f"--json takes a file to write, and {json} would be overwritten.")
-    exit_as(explain(command, _open_log(command, out), json, seconds, trace))
+    exit_as(explain(command, open_log(command, out), json, seconds, trace))
 
 
 def explain(
@@ -95,7 +95,7 @@ def _report(recording: Recording, json: Path | None, trace: bool) -> None:
         print(f"Report: {job.shown(str(page))}", file=sys.stderr)
 
 
-def _open_log(command: Command, out: Path | None) -> LaunchLog:
+def open_log(command: Command, out: Path | None) -> LaunchLog:
     try:
         return LaunchLog(out or Path(_DEFAULT_OUT), command.name, command.option_names)
     except OSError as error:

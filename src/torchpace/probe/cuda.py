@@ -24,10 +24,17 @@ class Cuda:
         self._device: int | None = None
         self._events: list[Any] = []
         self._in_flight: deque[list[Any]] = deque(maxlen=8)
-        recorder.on_step.append(recorder.guarded(self._on_step, "CUDA"))
-        models.on_call.append(recorder.guarded(self._on_model_call, "CUDA"))
+        self._models = models
+        self._step_hook = recorder.guarded(self._on_step, "CUDA")
+        self._call_hook = recorder.guarded(self._on_model_call, "CUDA")
+        recorder.on_some_steps.append(self._start_if_in_use)
 
-    def _on_model_call(self, _model: torch.nn.Module) -> None:
+    def _start_if_in_use(self, _weight: int) -> None:
+        if torch.cuda.is_initialized() and self._step_hook not in self._recorder.on_step:
+            self._recorder.on_step.append(self._step_hook)
+
+    def _on_model_call(self) -> None:
+        self._models.on_next_call = None
         if len(self._events) == 1 and self._may_record():
             self._record()
             if torch.is_autocast_enabled():
@@ -35,7 +42,7 @@ class Cuda:
 
     def _on_step(self) -> None:
         if not torch.cuda.is_initialized():
-            return
+            return  # in a forked child
         self._steps += 1
         starts_look = self._steps % _STEPS_PER_LOOK == 2
         if not (starts_look or self._events) or not self._may_record():
@@ -47,6 +54,7 @@ class Cuda:
         if starts_look:
             self._collect()
             self._record()
+            self._models.on_next_call = self._call_hook
 
     def _may_record(self) -> bool:
         """Only on a device that the script already uses: a new context costs it memory."""

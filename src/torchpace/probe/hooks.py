@@ -18,11 +18,11 @@ def install_hooks(recorder: Recorder, trace: bool) -> None:
     def install(part: type, *needs: object) -> object:
         return None if None in needs else recorder.guarded(part, part.__name__)(recorder, *needs)
 
-    install(Ranks)  # first, so that its timing lies inside a backward pass's step boundary
     steps = install(Steps)
     loaders = install(Loaders, steps)
     models = install(Models, steps)
     install(Compiling, models)
+    install(Ranks, models)
     install(Modes, models)
     install(Cuda, models)
     install(SharedWeights)

@@ -14,11 +14,19 @@ from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
 from torchpace.probe.tensors import tensors_in
+from torchpace.probe.thinning import Thinning
 from torchpace.recording import tallies
 from torchpace.recording.schema import Model
 
 _MOST_NODES_WALKED = 100
 _MOST_LAYERS = 500
+
+
+class _Watched(Thinning):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+        self.was_walked = False
 
 
 class Layers:
@@ -34,72 +42,75 @@ class Layers:
         self.ignored: set[int] = set()  # by id: ordinary convolutions, which are too many to time
         self._recorder = recorder
         self._sites: Any = weakref.WeakKeyDictionary()
-        self._numbers: Any = weakref.WeakKeyDictionary()
-        self._walked: set[int] = set()
+        self._watched: dict[int, _Watched] = {}
+        self._described: list[int] = []
         for kind in (nn.Embedding, nn.EmbeddingBag):
             Patch(recorder, kind, "__init__", self._note_site)
-        recorder.on_fork.append(self._numbers.clear)
+        recorder.on_fork.append(self._watched.clear)
 
     def _note_site(self, layer: nn.Module, /, *_: Any, **__: Any) -> None:
         if type(layer) in self.TYPES:
             self._sites[layer] = user_site()
 
     def before(self, layer: Any, args: tuple[Any, ...]) -> Any:
+        watched = self._watched.get(id(layer))
+        if watched:
+            watched.countdown -= 1
+            if watched.countdown > 0:
+                return None
         first = next(tensors_in(args), None)
-        if first is None:
+        if first is None or id(layer) in self.ignored or torch._C._get_tracing_state():
             return None
-        role, rows = self.TYPES[type(layer)], 1
-        if role == "convolution" and (padding := _taps_on_padding(layer, first)) < 0.5:
-            self.ignored.add(id(layer))
-            weakref.finalize(layer, self.ignored.discard, id(layer)).atexit = False
-            return None
-        number = self._numbers.get(layer) or self._describe(layer)
-        if number > _MOST_LAYERS:
-            return None
+        role = self.TYPES[type(layer)]
+        padding = _taps_on_padding(layer, first) if role == "convolution" else 1
+        if not watched:
+            weakref.finalize(layer, self._forget, id(layer)).atexit = False
+            if padding < 0.5 or len(self._described) >= _MOST_LAYERS:
+                self.ignored.add(id(layer))
+                return None
+            watched = self._watched[id(layer)] = _Watched(self._describe(layer))
+        tally, number, weight = self._recorder.tally, watched.number, watched.take()
+        rows = first.numel() if role == "embedding" else 1
         if role == "convolution":
-            self._recorder.tally(tallies.TAPS_ON_PADDING, number, padding)
-        elif role == "embedding":
-            rows = first.numel()
+            tally(tallies.TAPS_ON_PADDING, number, padding, weight)
         elif isinstance(args[0], nn.utils.rnn.PackedSequence):
             rows = len(args[0].batch_sizes)
-            self._recorder.tally(tallies.PACKED, number)
+            tally(tallies.PACKED, number)
         elif role == "rnn" and first.dim() > 1:
             rows = first.shape[layer.batch_first and first.dim() == 3]
-        self._recorder.tally(tallies.ROWS, number, rows)
-        walk = role == "rnn" and number not in self._walked and torch.is_grad_enabled()
-        return (
-            number,
-            [tensor.grad_fn for tensor in tensors_in(args)] if walk else None,
-            perf_counter(),
-        )
+        tally(tallies.ROWS, number, rows, weight)
+        walks = role == "rnn" and not watched.was_walked and torch.is_grad_enabled()
+        inputs_made_by = [tensor.grad_fn for tensor in tensors_in(args)] if walks else None
+        return watched, weight, inputs_made_by, perf_counter()
 
     def after(self, token: Any, result: Any) -> None:
-        number, inputs_made_by, began = token
-        self._recorder.tally(tallies.CALLS, number, perf_counter() - began)
+        watched, weight, inputs_made_by, began = token
+        self._recorder.tally(tallies.CALLS, watched.number, perf_counter() - began, weight)
         if inputs_made_by is not None:
-            self._walked.add(number)
-            outputs = [tensor.grad_fn for tensor in tensors_in(result)]
-            self._recorder.tally(
-                tallies.GRAPH_NODES, number, _nodes_between(inputs_made_by, outputs)
-            )
+            watched.was_walked = True
+            nodes = _nodes_between(inputs_made_by, [each.grad_fn for each in tensors_in(result)])
+            self._recorder.tally(tallies.GRAPH_NODES, watched.number, nodes)
+
+    def _forget(self, layer_id: int) -> None:
+        self._watched.pop(layer_id, None)
+        self.ignored.discard(layer_id)
 
     def _describe(self, layer: Any) -> int:
-        number = self._numbers[layer] = self.next_number()
-        if number <= _MOST_LAYERS:
-            role, parameters = self.TYPES[type(layer)], list(layer.parameters())
-            is_dense = role == "embedding" and not layer.sparse and layer.weight.requires_grad
-            self._recorder.add(
-                Model(
-                    number,
-                    type(layer).__name__,
-                    sum(parameter.numel() for parameter in parameters),
-                    self._sites.get(layer) or user_site(),
-                    parameters[0].device.type if parameters else "cpu",
-                    layer=role,
-                    rows=int(layer.num_embeddings) if is_dense else 0,
-                )
+        role, parameters = self.TYPES[type(layer)], list(layer.parameters())
+        is_dense = role == "embedding" and not layer.sparse and layer.weight.requires_grad
+        self._described.append(self.next_number())
+        self._recorder.add(
+            Model(
+                self._described[-1],
+                type(layer).__name__,
+                sum(parameter.numel() for parameter in parameters),
+                self._sites.get(layer) or user_site(),
+                parameters[0].device.type if parameters else "cpu",
+                layer=role,
+                rows=int(layer.num_embeddings) if is_dense else 0,
             )
-        return number
+        )
+        return self._described[-1]
 
 
 def _taps_on_padding(layer: Any, images: torch.Tensor) -> float:

@@ -18,21 +18,29 @@ from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
 from torchpace.probe.steps import Steps
 from torchpace.probe.tensors import padded_share, tensors_in
+from torchpace.probe.thinning import Thinning
 from torchpace.recording import notes, tallies
 from torchpace.recording.schema import BATCH, EPOCH_START, TRAINING, Frame, Loader
 
 _MOST_LOADERS = 200
 
 
-class _Watched:
-    def __init__(self, record: Loader) -> None:
-        self.number, self.workers, self.batch_size = (
-            record.number,
-            record.workers,
-            record.batch_size,
-        )
-        self.passes = self.batches = 0
+class _Watched(Thinning):
+    def __init__(self, recorder: Recorder, record: Loader) -> None:
+        super().__init__()
+        self.number, self.workers = record.number, record.workers
+        self.batch_size = record.batch_size
+        self.passes = self.batches_of_pass = self.fed_in_pass = 0
         self.pass_began: float | None = None  # until the pass's first batch comes
+        self.trains = False
+        self._recorder = recorder
+
+    def fed(self) -> None:
+        """A backward pass follows an evaluation loader's batch only when the pass is over."""
+        self.fed_in_pass += 1
+        if self.fed_in_pass > 1 or self.batches_of_pass == 1:
+            self.trains = True
+            self._recorder.note(notes.TRAINING_LOADER, self.number)
 
 
 class Loaders:
@@ -42,6 +50,7 @@ class Loaders:
         self._watched: Any = weakref.WeakKeyDictionary()  # loaders, and their iterators
         self._by_site: dict[Frame | None, _Watched] = {}
         self._count = self._current = 0
+        self._fetches = Thinning()
         self.on_first_fetch: list[Any] = []
         Patch(recorder, DataLoader, "__init__", self._note_site)
         Patch(recorder, DataLoader, "__iter__", self._before_pass, self._after_pass)
@@ -63,6 +72,7 @@ class Loaders:
         self._watched[loader] = watched
         self._current = watched.number
         watched.passes += 1
+        watched.batches_of_pass = watched.fed_in_pass = 0
         watched.pass_began = perf_counter()
         self._recorder.timeline.switch(EPOCH_START if watched.workers else watched.number)
         return watched
@@ -74,52 +84,70 @@ class Loaders:
             self._recorder.note(notes.WORKERS_FAILED, watched.number, type(iterator).__name__)
         self._recorder.timeline.switch(TRAINING)
 
-    def _before_batch(self, iterator: Any) -> tuple[_Watched, list[Any]] | None:
-        watched = self._watched.get(iterator)
+    def _before_batch(self, iterator: Any) -> tuple[_Watched, float] | None:
+        watched, timeline = self._watched.get(iterator), self._recorder.timeline
         if watched is None:
             return None
         self._current = watched.number
-        starting = watched.workers and watched.pass_began
-        return watched, self._recorder.timeline.switch(EPOCH_START if starting else watched.number)
+        tag = EPOCH_START if watched.pass_began and watched.workers else watched.number
+        if tag != timeline.tag:
+            timeline.switch(tag)
+        return watched, perf_counter()
 
-    def _after_batch(self, token: tuple[_Watched, list[Any]], batch: Any) -> None:
-        watched, event = token
-        recorder, number, now = self._recorder, watched.number, perf_counter()
+    def _after_batch(self, token: tuple[_Watched, float], batch: Any) -> None:
+        watched, began = token
+        recorder = self._recorder
         if isinstance(batch, BaseException):
-            if watched.workers and isinstance(batch, StopIteration):
-                event[1] = EPOCH_START  # that was the workers' shutdown
-            elif watched.workers and watched.pass_began and isinstance(batch, Exception):
-                recorder.note(notes.WORKERS_FAILED, number, type(batch).__name__)
-            self._steps.loaders_in_hand.discard(number)
-            recorder.timeline.switch(TRAINING)
-            return
+            return self._end_pass(watched, began, batch)
+        watched.countdown -= 1
+        if watched.pass_began or watched.countdown <= 0:
+            self._measure(watched, began, batch)
+        if not watched.trains:
+            watched.batches_of_pass += 1
+            self._steps.on_learning.add(watched.fed)
+        if recorder.timeline.source <= BATCH:
+            recorder.mark(BATCH)
+
+    def _measure(self, watched: _Watched, began: float, batch: Any) -> None:
+        recorder, number, now = self._recorder, watched.number, perf_counter()
+        starts_workers = bool(watched.pass_began and watched.workers)
         if watched.pass_began:
             recorder.timeline.switch(number)
-            recorder.tally(
-                tallies.PASSES, number, now - watched.pass_began if watched.workers else 0
-            )
-        if not (watched.pass_began and watched.workers):
-            wait = tallies.FIRST_PASS_WAIT if watched.passes == 1 else tallies.LATER_PASS_WAIT
-            recorder.tally(wait, number, now - event[0])
-        watched.pass_began = None
-        watched.batches += 1
-        recorder.tally(tallies.BATCHES, number, _rows(batch, watched.batch_size))
-        tally_padding(recorder, batch, watched.batches, number)
-        self._steps.loaders_in_hand.add(number)
-        recorder.mark(BATCH)
+            recorder.tally(tallies.PASSES, number, (now - watched.pass_began) * starts_workers)
+            watched.pass_began = None
+        if watched.countdown <= 0:
+            weight = watched.take()
+            if not starts_workers:
+                wait = tallies.FIRST_PASS_WAIT if watched.passes == 1 else tallies.LATER_PASS_WAIT
+                recorder.tally(wait, number, now - began, weight)
+            recorder.tally(tallies.BATCHES, number, _rows(batch, watched.batch_size), weight)
+            tally_padding(recorder, batch, watched.calls, number)
 
-    def _before_fetch(self, fetcher: Any, *_: Any) -> tuple[float, float]:
+    def _end_pass(self, watched: _Watched, began: float, error: BaseException) -> None:
+        if watched.workers and isinstance(error, StopIteration):
+            self._recorder.timeline.switch(EPOCH_START, since=began)  # the workers' shutdown
+        elif watched.workers and watched.pass_began and isinstance(error, Exception):
+            self._recorder.note(notes.WORKERS_FAILED, watched.number, type(error).__name__)
+        self._steps.on_learning.discard(watched.fed)
+        self._recorder.timeline.switch(TRAINING)
+
+    def _before_fetch(self, fetcher: Any, *_: Any) -> tuple[int, float, float] | None:
         if not self._recorder.is_loader_worker and get_worker_info() is not None:
             self._recorder.is_loader_worker = True
             self._recorder.torch_threads = torch.get_num_threads()
             self._recorder.note(notes.LOADER_WORKER, self._current)
+            self._fetches = Thinning()
             for callback in self.on_first_fetch:
                 callback(fetcher.dataset)
-        return perf_counter(), thread_time()
+        self._fetches.countdown -= 1
+        if self._fetches.countdown > 0:
+            return None
+        return self._fetches.take(), perf_counter(), thread_time()
 
-    def _after_fetch(self, began: tuple[float, float], _batch: Any) -> None:
-        self._recorder.tally(tallies.FETCH, self._current, perf_counter() - began[0])
-        self._recorder.tally(tallies.FETCH_CPU, self._current, thread_time() - began[1])
+    def _after_fetch(self, token: tuple[int, float, float], _batch: Any) -> None:
+        weight, began, began_cpu_s = token
+        self._recorder.tally(tallies.FETCH, self._current, perf_counter() - began, weight)
+        self._recorder.tally(tallies.FETCH_CPU, self._current, thread_time() - began_cpu_s, weight)
 
     def _describe(self, loader: Any) -> _Watched:
         site = self._sites.get(loader) or user_site()
@@ -141,13 +169,13 @@ class Loaders:
             type(loader.collate_fn).__module__.startswith("torchpace."),
         )
         self._recorder.add(record)
-        self._by_site[site] = _Watched(record)
+        self._by_site[site] = _Watched(self._recorder, record)
         return self._by_site[site]
 
 
 def tally_padding(recorder: Recorder, batch: Any, batches_seen: int, loader: int = 0) -> None:
-    """Looks at batches 1, 2, 4, 8 and so on."""
-    if batches_seen & (batches_seen - 1) == 0:
+    """Looks at batches 1, 2, 4 and so on to 64, which thinning never skips."""
+    if batches_seen <= 64 and batches_seen & (batches_seen - 1) == 0:
         shares = [share for share in map(padded_share, tensors_in(batch)) if share is not None]
         if shares:
             recorder.tally(tallies.PADDING, loader, shares[0])

@@ -11,21 +11,22 @@ from torch import nn
 
 from torchpace.probe.layers import Layers
 from torchpace.probe.loaders import tally_padding
-from torchpace.probe.patches import Patch
+from torchpace.probe.patches import Swap, leave_traceback
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
 from torchpace.probe.steps import Cycle, Steps
 from torchpace.probe.tensors import digest, tensors_in
+from torchpace.probe.thinning import Thinning
 from torchpace.recording import tallies
-from torchpace.recording.schema import BATCH, EVALUATION, MODEL_CALL, TRAINING, Model
+from torchpace.recording.schema import EVALUATION, MODEL_CALL, TRAINING, Model
 
 
-class _Kind:
+class _Kind(Thinning):
     """Copies of one model, such as the members of a population, are one kind."""
 
     def __init__(self, number: int) -> None:
+        super().__init__()
         self.number = number
-        self.calls = 0
         self.has_learnt = False
         self.inputs: list[weakref.ref[torch.Tensor]] = []
 
@@ -39,14 +40,45 @@ class _Instance:
 
 class Models:
     def __init__(self, recorder: Recorder, steps: Steps) -> None:
-        self.on_call: list[Callable[[nn.Module], None]] = []
+        self.on_next_call: Callable[[], None] | None = None
+        self.on_new_model: list[Callable[[nn.Module], None]] = []
         self.latest: Callable[[], nn.Module | None] = lambda: None
         self._recorder, self._steps = recorder, steps
         self._layers = Layers(recorder)
         self._instances: dict[int, _Instance | None] = {}
         self._forget()
         recorder.on_fork.append(self._forget)
-        self.calls = Patch(recorder, nn.Module, "__call__", self._before, self._after, self._wanted)
+        self.calls = Swap(recorder, nn.Module, "__call__", self._observer())
+
+    def _observer(self) -> Callable[..., Any]:
+        """Not a Patch: this runs for every layer, so it must cost next to nothing. And the
+        profiler's stack tracer crashes unless `Module.__call__` has its own code, with a `self`.
+        """
+        models, recorder, stock = self, self._recorder, nn.Module.__call__
+        layer_types, ignored = Layers.TYPES, self._layers.ignored
+        before, after = (
+            recorder.guarded(hook, "model calls") for hook in (self._before, self._after)
+        )
+
+        def observed(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            token = None
+            is_wanted = not models._inside or (
+                type(self) in layer_types and id(self) not in ignored
+            )
+            if is_wanted and recorder.active:
+                token = before(self, args, kwargs)
+            try:
+                result = stock(self, *args, **kwargs)
+            except BaseException as error:
+                if token:
+                    after(token, None)
+                leave_traceback(error)
+                raise
+            if token:
+                after(token, result)
+            return result
+
+        return observed
 
     def _forget(self) -> None:
         self._inside = False
@@ -54,70 +86,69 @@ class Models:
         self._kinds: dict[tuple[str, int], _Kind] = {}
         self._instances.clear()
 
-    def _wanted(self, module: nn.Module) -> bool:
-        return self._is_watched_layer(module) if self._inside else not self._steps.in_backward
-
-    def _is_watched_layer(self, module: nn.Module) -> bool:
-        return type(module) in self._layers.TYPES and id(module) not in self._layers.ignored
-
-    def _before(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if torch._C._get_tracing_state():
-            return None
-        layer_call = self._layers.before(module, args) if self._is_watched_layer(module) else None
+    def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Whether it is a top-level call, and what is being measured of the model and the layer."""
+        if self._steps.in_backward:
+            return None  # checkpointing runs layers again
+        layer_call = self._layers.before(module, args) if type(module) in Layers.TYPES else None
         if self._inside:
-            return None, layer_call
+            return layer_call and (False, None, layer_call)
         if id(module) not in self._instances:
             self._describe(module)
         instance = self._instances[id(module)]
         if instance is None:
             return None
         self._inside = True
-        recorder, kind = self._recorder, instance.kind
+        kind = instance.kind
         self._follow_mode(module, instance)
-        if recorder.timeline.source <= MODEL_CALL and self._cycle.begins_with(kind.number):
-            recorder.mark(MODEL_CALL)
-        for callback in self.on_call:
-            callback(module)
-        inputs = list(tensors_in((*args, *kwargs.values()), 2))
-        kind.calls += 1
+        if self._recorder.timeline.source <= MODEL_CALL and self._cycle.begins_with(kind.number):
+            self._recorder.mark(MODEL_CALL)
+        if self.on_next_call:
+            self.on_next_call()
+        kind.countdown -= 1
+        # The call before a measured one is looked at too, to tell whether that one repeats it.
+        if kind.countdown > 1 or torch._C._get_tracing_state():
+            return True, None, layer_call
+        return True, self._measure(instance, (*args, *kwargs.values())), layer_call
+
+    def _measure(self, instance: _Instance, arguments: tuple[Any, ...]) -> Any:
+        recorder, kind = self._recorder, instance.kind
+        weight = kind.take() if kind.countdown <= 0 else 0
+        inputs = list(tensors_in(arguments, 2))
         kind.has_learnt |= torch.is_grad_enabled()
         is_scoring = kind.has_learnt and not torch.is_grad_enabled()
-        if inputs and not (is_scoring and recorder.timeline.tag == TRAINING):
+        is_unmarked = recorder.timeline.tag == TRAINING
+        if weight and inputs and not (is_scoring and is_unmarked):
             is_batch = inputs[0].dim() > inputs[0].is_floating_point()
-            recorder.tally(tallies.ROWS, kind.number, inputs[0].shape[0] if is_batch else 1)
-            if recorder.timeline.tag == TRAINING and recorder.timeline.source != BATCH:
+            recorder.tally(tallies.ROWS, kind.number, inputs[0].shape[0] if is_batch else 1, weight)
+            if is_unmarked:
                 tally_padding(recorder, inputs, kind.calls)
         same_input = bool(inputs) and list(map(id, inputs)) == [id(old()) for old in kind.inputs]
         if not same_input:
             kind.inputs = [weakref.ref(tensor) for tensor in inputs]
-        return (instance, same_input, perf_counter()), layer_call
+        return instance, weight, same_input, perf_counter()
 
     def _after(self, token: Any, result: Any) -> None:
-        model_call, layer_call = token
-        if model_call:
+        is_top_level, model_call, layer_call = token
+        if is_top_level:
             self._inside = False
-            self._after_model(*model_call, result)
+        if model_call:
+            self._after_model(model_call, next(tensors_in(result), None))
         if layer_call:
             self._layers.after(layer_call, result)
 
-    def _after_model(
-        self, instance: _Instance, same_input: bool, began: float, result: Any
-    ) -> None:
-        seconds, tally, number = perf_counter() - began, self._recorder.tally, instance.kind.number
-        tally(tallies.CALLS, number, seconds)
-        output = next(tensors_in(result), None)
-        if output is None:
-            return
-        if output.requires_grad:
-            tally(tallies.CALLS_WITH_GRAPH, number, seconds)
-        # The output, not the weights' version counters: edits through `.data` leave those alone.
-        before, instance.output = instance.output, digest(output)
-        if same_input and instance.output is not None:
-            tally(
-                tallies.REPEATED if before == instance.output else tallies.SAME_INPUT,
-                number,
-                seconds,
-            )
+    def _after_model(self, call: Any, output: torch.Tensor | None) -> None:
+        instance, weight, same_input, began = call
+        seconds, names = perf_counter() - began, [tallies.CALLS]
+        if output is not None:
+            # The output, not the weights' versions: edits through `.data` leave those alone.
+            before, instance.output = instance.output, digest(output)
+            if output.requires_grad:
+                names.append(tallies.CALLS_WITH_GRAPH)
+            if same_input and instance.output is not None:
+                names.append(tallies.REPEATED if before == instance.output else tallies.SAME_INPUT)
+        for name in names if weight else ():
+            self._recorder.tally(name, instance.kind.number, seconds, weight)
 
     def _follow_mode(self, module: nn.Module, instance: _Instance) -> None:
         """A model that has trained and is now in eval mode is being evaluated; a teacher is not."""
@@ -147,6 +178,8 @@ class Models:
             device, dtype = parameters[0].device.type, str(parameters[0].dtype)[len("torch.") :]
             self._recorder.add(Model(number, name, weights, user_site(), device, dtype, wrapper))
         self._instances[id(module)] = _Instance(self._kinds[name, weights])
+        for callback in self.on_new_model:
+            callback(module)
 
 
 def _wrapper_name(module: nn.Module) -> str:

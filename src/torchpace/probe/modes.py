@@ -38,23 +38,23 @@ class Modes:
         Patch(recorder, torch.autograd.profiler.profile, "__init__", self._profiler_made)
         Patch(recorder, threading.Thread, "start", self._before_thread, self._after_thread)
         when_imported("tracemalloc", self._patch_tracemalloc)
-        recorder.on_step.append(recorder.guarded(self._on_step, "debug modes"))
+        recorder.on_some_steps.append(recorder.guarded(self._on_step, "debug modes"))
 
-    def _on_step(self) -> None:
+    def _on_step(self, weight: int) -> None:
         recorder = self._recorder
         if torch.is_anomaly_enabled():
-            recorder.tally(tallies.ANOMALY_STEPS)
+            recorder.tally(tallies.ANOMALY_STEPS, weight=weight)
         if _tracemalloc.is_tracing():
-            recorder.tally(tallies.TRACEMALLOC_STEPS)
+            recorder.tally(tallies.TRACEMALLOC_STEPS, weight=weight)
         if torch.autograd._profiler_enabled() and not recorder.is_tracing:
-            recorder.tally(tallies.PROFILED_STEPS)
+            recorder.tally(tallies.PROFILED_STEPS, weight=weight)
         if recorder.torch_threads is None:
             recorder.torch_threads = torch.get_num_threads()
             if recorder.torch_threads > 1:
                 recorder.note(notes.OPENMP, text=openmp_runtime())
         if perf_counter() >= self._look_at:
             self._look_for_denormals()
-            self._look_at = perf_counter() + _DENORMAL_LOOK_S
+            self._look_at = perf_counter() + min(self._looks, 10) * _DENORMAL_LOOK_S
 
     def _threads_set(self, count: int = 0, *_: Any, **__: Any) -> None:
         if type(count) is int and torch.utils.data.get_worker_info() is None:

@@ -8,11 +8,30 @@ from typing import Any, Callable
 from torchpace.probe.recorder import Recorder
 
 
-class Patch:
+class Swap:
+    """One attribute replaced until the recorder is detached."""
+
+    def __init__(self, recorder: Recorder, owner: Any, attribute: str, replacement: Any) -> None:
+        self._owner, self._attribute = owner, attribute
+        self._stock = getattr(owner, attribute)
+        self._replacement = functools.wraps(self._stock)(replacement)
+        self.apply()
+        recorder.undo.append(self.remove)
+
+    def apply(self) -> None:
+        if getattr(self._owner, self._attribute) is self._stock:
+            setattr(self._owner, self._attribute, self._replacement)
+
+    def remove(self) -> None:
+        """Unless someone has patched over it; then it stays, and goes quiet with the recorder."""
+        if getattr(self._owner, self._attribute) is self._replacement:
+            setattr(self._owner, self._attribute, self._stock)
+
+
+class Patch(Swap):
     """`before(*args, **kwargs)` returns a token; unless it is None, `after(token, result)` follows.
 
-    If the call raised, `after` gets the exception as the result. `wanted(first_argument)` is a
-    cheap test, for hot calls, that must not raise.
+    If the call raised, `after` gets the exception as the result.
     """
 
     def __init__(
@@ -22,38 +41,27 @@ class Patch:
         attribute: str,
         before: Callable[..., Any],
         after: Callable[[Any, Any], None] | None = None,
-        wanted: Callable[[Any], bool] | None = None,
     ) -> None:
         stock = getattr(owner, attribute)
         before = recorder.guarded(before, attribute)
         after = after and recorder.guarded(after, attribute)
 
-        @functools.wraps(stock)
         def observed(*args: Any, **kwargs: Any) -> Any:
-            token = None
-            if (wanted is None or wanted(args[0])) and recorder.active:
-                token = before(*args, **kwargs)
+            token = before(*args, **kwargs) if recorder.active else None
             try:
                 result = stock(*args, **kwargs)
             except BaseException as error:
                 if after and token is not None:
                     after(token, error)
-                error.__traceback__ = error.__traceback__.tb_next  # type: ignore[union-attr]
+                leave_traceback(error)
                 raise
             if after and token is not None:
                 after(token, result)
             return result
 
-        self._owner, self._attribute = owner, attribute
-        self._stock, self._observed = stock, observed
-        self.apply()
-        recorder.undo.append(self.remove)
+        super().__init__(recorder, owner, attribute, observed)
 
-    def apply(self) -> None:
-        if getattr(self._owner, self._attribute) is self._stock:
-            setattr(self._owner, self._attribute, self._observed)
 
-    def remove(self) -> None:
-        """Unless someone has patched over it; then it stays, and goes quiet with the recorder."""
-        if getattr(self._owner, self._attribute) is self._observed:
-            setattr(self._owner, self._attribute, self._stock)
+def leave_traceback(error: BaseException) -> None:
+    """Take out the frame that has just caught it. From Python 3.11, a bare `raise` keeps it out."""
+    error.__traceback__ = error.__traceback__.tb_next  # type: ignore[union-attr]

@@ -8,7 +8,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
 
+from torchpace.probe.models import Models
 from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.tensors import tensors_in
@@ -18,32 +20,36 @@ _WAITS_LISTED = 2000
 
 
 class Ranks:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, models: Models) -> None:
         self._recorder = recorder
         self._waits_us: list[int] = []
         self._listed = 0
         self._ddp: Any = None
         self._rank_noted = False
         if dist.is_available():
-            ddp = torch.nn.parallel.DistributedDataParallel
-            Patch(recorder, ddp, "__init__", self._before_ddp)
-            Patch(recorder, torch.autograd, "backward", self._before_backward, self._after_backward)
-            recorder.on_step.append(recorder.guarded(self._note_rank, "ranks"))
+            Patch(recorder, DistributedDataParallel, "__init__", self._follow)
+            models.on_new_model.append(self._follow)  # for one made before we attached
+            recorder.on_some_steps.append(recorder.guarded(self._note_rank, "ranks"))
             recorder.on_flush.append(self._list_waits)
 
-    def _note_rank(self) -> None:
+    def _note_rank(self, _weight: int = 1) -> None:
         if not self._rank_noted and dist.is_initialized():
             self._rank_noted = True
             self._recorder.note(notes.RANK, dist.get_rank(), str(dist.get_world_size()))
 
-    def _before_ddp(self, model: Any, /, *_: Any, **options: Any) -> None:
+    def _follow(self, model: Any, /, *_: Any, **options: Any) -> None:
+        if not isinstance(model, DistributedDataParallel):
+            return
+        if self._ddp is None:
+            hooks = (self._before_backward, self._after_backward)
+            Patch(self._recorder, torch.autograd, "backward", *hooks)
         self._ddp = weakref.ref(model)
         self._note_rank()
         if options.get("find_unused_parameters"):
             self._recorder.note_once(notes.FINDS_UNUSED)
 
     def _before_backward(self, tensors: Any = None, *_: Any, **__: Any) -> Any:
-        model = self._ddp and self._ddp()
+        model = self._ddp()
         # DDP's forward leaves this flag set exactly when the coming backward will all-reduce.
         if model is None or not model.require_forward_param_sync:
             return None

@@ -20,6 +20,7 @@ from torchpace.machine.cores import allowed_cpus, available_cores
 from torchpace.probe.resources import Resources
 from torchpace.probe.sampler import KNOWS_INTERPRETER, Sampler
 from torchpace.probe.stacks import CallTree, user_site
+from torchpace.probe.thinning import Thinning
 from torchpace.probe.timeline import Timeline
 from torchpace.recording import notes
 from torchpace.recording.schema import FORMAT, Frame, Note, Process, Tally, Usage
@@ -38,7 +39,7 @@ THREAD_SETTINGS = (
     "CUDA_VISIBLE_DEVICES",
     "CUDA_LAUNCH_BLOCKING",
 )
-_USAGE_BUDGET = 0.003  # of the time, for reading the system's counters
+_USAGE_BUDGET = 0.002  # of the time, for reading the system's counters
 
 
 class Recorder:
@@ -49,6 +50,7 @@ class Recorder:
         self.on_flush: list[Callable[[], None]] = []  # before each Usage is written
         self.on_fork: list[Callable[[], None]] = []
         self.on_step: list[Callable[[], None]] = []  # on the training thread
+        self.on_some_steps: list[Callable[[int], None]] = []  # given how many it stands for
         self.undo: list[Callable[[], None]] = []
         self.torch_threads: int | None = None
         self._host = platform.node()
@@ -59,6 +61,7 @@ class Recorder:
         self.timeline = Timeline(KNOWS_INTERPRETER)
         self._tree, self._resources = CallTree(), Resources()
         self.sampler = Sampler(self.timeline, self._tree)
+        self._steps = Thinning()
         self._writer = Writer(self.folder)
         self._flushing = threading.RLock()
         self._tallies: dict[tuple[str, int, int], list[float]] = {}
@@ -88,6 +91,11 @@ class Recorder:
         if source >= self.timeline.source:
             for callback in self.on_step:
                 callback()
+            self._steps.countdown -= 1
+            if self._steps.countdown <= 0 or source > self.timeline.source:
+                weight = self._steps.take()
+                for look in self.on_some_steps:
+                    look(weight)
         self.timeline.mark(source)
 
     def add(self, record: Any) -> None:
@@ -102,14 +110,11 @@ class Recorder:
             self._noted.add((kind, number))
             self.note(kind, number, text, user_site())
 
-    def tally(self, name: str, subject: int = 0, amount: float = 0) -> None:
-        key = (name, subject, self.timeline.tag)
-        totals = self._tallies.get(key)
-        if totals is None:
-            self._tallies[key] = [1, amount]
-        else:
-            totals[0] += 1
-            totals[1] += amount
+    def tally(self, name: str, subject: int = 0, amount: float = 0, weight: int = 1) -> None:
+        """`weight` is how many events this one stands for."""
+        totals = self._tallies.setdefault((name, subject, self.timeline.tag), [0, 0])
+        totals[0] += weight
+        totals[1] += weight * amount
 
     def guarded(self, hook: Callable[..., Any], part: str) -> Callable[..., Any]:
         return guarded(hook, lambda fault: self.note(notes.FAULT, text=f"{part}: {fault}"))

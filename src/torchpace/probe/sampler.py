@@ -10,7 +10,10 @@ training loop.
 from __future__ import annotations
 
 import ctypes
+import os
+import platform
 import random
+import struct
 import sys
 from threading import get_ident
 from time import perf_counter, sleep
@@ -22,8 +25,9 @@ from torchpace.probe.timeline import Timeline
 KNOWS_INTERPRETER = sys.platform == "linux"
 
 _PR_SET_TIMERSLACK = 29
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _STOCK_SWITCH_S = 0.005
-_SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = 2e-5, 2.5e-4, 2e-3
+_SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = 5e-6, 6e-5, 2e-3
 _OUR_SWITCHES_S = (_STOCK_SWITCH_S, _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S)
 _START_UP_PAUSE_S, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.005, 0.02
 _CHORES_S = 0.25
@@ -53,22 +57,20 @@ class Sampler:
             places = capture(frames.pop(timeline.thread, None))  # type: ignore[arg-type]
             now = perf_counter()
             held = times_slept() - slept > 1  # the second sleep was a wait for the GIL
-            late_s = max(now - due, 0.0)
+            late_s = max(now - due, 0.0) if held or not KNOWS_INTERPRETER else 0.0
             node = self._tree.node(places)
             timeline.samples.append((min(due, now), node, mean_s + late_s, held, True))
             if node != self.node:
                 self.node, self.moved_at = node, now
-            if late_s > 0.001 and (held or not KNOWS_INTERPRETER):
+            if late_s > 0.003:
                 self._long_holds_s += late_s
             del frames[me]
             if frames:
                 self._sample_others(frames, now, mean_s)
             del frames  # a frame kept here would keep the user's tensors alive
             if now - chores_at >= _CHORES_S or source != timeline.source:
-                _set_switch_interval(_STOCK_SWITCH_S)
+                _set_switch_interval(self._switch_interval_s(now - chores_at))
                 chores()
-                if self.running:
-                    _set_switch_interval(self._switch_interval_s(now - chores_at))
                 chores_at, source = perf_counter(), timeline.source
 
     def stop(self) -> None:
@@ -115,5 +117,11 @@ def _sleep_counter() -> Callable[[], int]:
         return int
     import resource
 
-    ctypes.CDLL(None).prctl(_PR_SET_TIMERSLACK, 1000, 0, 0, 0)
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_TIMERSLACK, 1000, 0, 0, 0)
+    # On busy cores we would run when the script next sleeps, and see it asleep. From Linux 6.12
+    # a thread that asks for short turns goes first. This is a struct sched_attr.
+    if platform.machine() in _SCHED_SETATTR and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        attributes = struct.pack("IIQiIQQQ", 48, os.SCHED_OTHER, 0, os.nice(0), 0, 100_000, 0, 0)
+        libc.syscall(_SCHED_SETATTR[platform.machine()], 0, attributes, 0)
     return lambda: resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw

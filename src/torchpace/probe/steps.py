@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Hashable
+from typing import Any, Callable, Hashable
 
 import torch
 
@@ -33,12 +33,13 @@ class Cycle:
 class Steps:
     def __init__(self, recorder: Recorder) -> None:
         self.in_backward = False
-        self.loaders_in_hand: set[int] = set()  # they gave a batch, and nothing has learnt from it
+        self.on_learning: set[Callable[[], None]] = set()  # each is called once
         self._recorder = recorder
         self._optimizers = Cycle()
         self._noted: set[int] = set()
         self._nodes_made = getattr(torch.autograd, "_get_sequence_nr", None)
         self._nodes_before: int | None = None
+        recorder.on_some_steps.append(recorder.guarded(self._count_nodes, "autograd nodes"))
         Patch(recorder, torch.autograd, "backward", self._before_backward, self._after_backward)
         self._hook_optimizers()
 
@@ -79,7 +80,7 @@ class Steps:
     def _after_backward(self, _token: bool, result: Any) -> None:
         self.in_backward = False
         if not isinstance(result, BaseException):
-            self._mark(BACKWARD)
+            self._recorder.mark(BACKWARD)
 
     def _stepped(self, optimizer: Any) -> None:
         if id(optimizer) not in self._noted and len(self._noted) < _OPTIMIZERS_NOTED:
@@ -87,22 +88,20 @@ class Steps:
             self._describe(optimizer)
         self._learning()
         if self._optimizers.begins_with(id(optimizer)):
-            self._mark(OPTIMIZER)
+            self._recorder.mark(OPTIMIZER)
 
     def _learning(self) -> None:
-        while self.loaders_in_hand:
-            self._recorder.tally(tallies.FED_TRAINING, self.loaders_in_hand.pop())
+        while self.on_learning:
+            self.on_learning.pop()()
         if self._recorder.timeline.tag == EVALUATION:
             self._recorder.timeline.switch(TRAINING)
 
-    def _mark(self, source: int) -> None:
-        recorder = self._recorder
-        if source >= recorder.timeline.source and self._nodes_made:
-            nodes = self._nodes_made()
-            if self._nodes_before is not None and source == recorder.timeline.source:
-                recorder.tally(tallies.GRAPH_NODES, 0, nodes - self._nodes_before)
-            self._nodes_before = nodes
-        recorder.mark(source)
+    def _count_nodes(self, steps: int) -> None:
+        if self._nodes_made and self._recorder.timeline.source >= BACKWARD:
+            before, self._nodes_before = self._nodes_before, self._nodes_made()
+            if before is not None and self._nodes_before > before:
+                per_step = (self._nodes_before - before) / steps
+                self._recorder.tally(tallies.GRAPH_NODES, 0, per_step, steps)
 
     def _describe(self, optimizer: Any) -> None:
         groups = optimizer.param_groups

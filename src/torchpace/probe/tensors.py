@@ -11,7 +11,7 @@ import torch
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _DIGEST_BYTES = 128
-_DENORMAL_VALUES = 256
+_DENORMAL_VALUES = 128
 _PADDED_ROWS = 16
 _SHORTEST_SEQUENCE = 16
 _MOST_ROW_BYTES = 1 << 20

@@ -8,14 +8,13 @@ from __future__ import annotations
 from collections import deque
 from threading import get_ident, main_thread
 from time import perf_counter
-from typing import Any, Callable
+from typing import Callable
 
 from torchpace.recording.schema import OTHER_THREAD, STEP_SOURCES, TRAINING, Samples, Window
 
 _NO_MARK = -1
 _NARROWEST_S = 0.25
 _WINDOWS_PER_AGE = 400  # windows widen with age, so their number grows as its logarithm
-_OPEN_EVENT_S = 1.0  # how long a hook may still change the latest event's tag
 _STEPLESS_S = 2.0
 
 
@@ -53,21 +52,18 @@ class Timeline:
         self.thread = main_thread().ident
         self.at_boundary: Callable[[], None] | None = None
         self.samples: deque[tuple[float, int, float, bool, bool]] = deque()
-        self._events: deque[list[Any]] = deque()
+        self._events: deque[tuple[float, int, int]] = deque()
         self._knows_interpreter = knows_interpreter
         self._settled_tag, self._settled_source = TRAINING, _NO_MARK
         self._whole_steps, self._since_step = _Stretch(0.0), _Stretch(0.0)
 
-    def switch(self, tag: int) -> list[Any]:
-        """The event, as time, tag and mark; its tag may still be corrected."""
+    def switch(self, tag: int, since: float | None = None) -> None:
         self.tag = tag
-        event = [perf_counter(), tag, _NO_MARK]
-        self._events.append(event)
-        return event
+        self._events.append((since or perf_counter(), tag, _NO_MARK))
 
     def mark(self, source: int) -> None:
         now = self.marked_at = perf_counter()
-        self._events.append([now, self.tag, source])
+        self._events.append((now, self.tag, source))
         if source > self.source:
             self.source, self.first_step_at, self.thread = source, now, get_ident()
         if self.at_boundary and source == self.source:
@@ -80,13 +76,8 @@ class Timeline:
         width_s = max(_NARROWEST_S, now_s / _WINDOWS_PER_AGE)
         done: list[Window] = []
         for _ in range(len(self._events)):
-            at, tag, source = self._events[0]
-            at_s = at - self.began
-            is_open = len(self._events) == 1 and source == _NO_MARK
-            if is_open and not everything and now_s - at_s < _OPEN_EVENT_S:
-                break
-            self._events.popleft()
-            self._advance(at_s)
+            at, tag, source = self._events.popleft()
+            self._advance(at - self.began)
             self._settled_tag = tag
             if source == _NO_MARK:
                 continue
@@ -97,8 +88,7 @@ class Timeline:
                 if source > self._settled_source or whole.end_s - whole.start_s >= width_s:
                     done += self._close()
                 self._settled_source = source
-        if not self._events:
-            self._advance(now_s)
+        self._advance(now_s)
         if everything or since.end_s - since.start_s >= max(width_s, _STEPLESS_S):
             done += self._close()
             whole.absorb(since)

@@ -1,11 +1,13 @@
-"""The names of tallies, and what each one's `total` adds up. These strings are stored."""
+"""The names of tallies, and what each one's `total` adds up. These strings are stored.
+
+Where events come faster than every 20 ms, some are measured and stand for the rest.
+"""
 
 # Of a loader
 PASSES = "passes"  # seconds until the first batch of a pass with workers
 BATCHES = "batches"  # samples
 FIRST_PASS_WAIT = "first pass wait"  # seconds
 LATER_PASS_WAIT = "later pass wait"  # seconds
-FED_TRAINING = "fed training"  # nothing: a backward pass or a step followed one of its batches
 FETCH = "fetch"  # seconds
 FETCH_CPU = "fetch cpu"  # CPU seconds
 

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from torchpace.analysis.job import Job
-from torchpace.recording import tallies
 from torchpace.recording.schema import Frame, Loader
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import counted, finding
@@ -37,7 +36,7 @@ def check(job: Job) -> Iterator[Finding]:
         dispatch_s = job.training.phase("forward", "backward").interpreter_s or 0
         share = job.share(job.training.phase("optimizer").seconds + dispatch_s)
     loaders = [
-        each for each in job.records(Loader) if job.tally(tallies.FED_TRAINING, each.number).events
+        each for each in job.records(Loader) if each.number in job.trainers[0].training_loaders
     ]
     sites = [each.site for each in [*loaders, *job.models]]  # type: ignore[attr-defined]
     yield _finding(batch, share, next(iter(sites), None))
@@ -50,7 +49,9 @@ def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
     if busy is not None and batch <= _SMALL_ON_GPU and busy < _IDLE_GPU:
         yield _finding(batch, 1 - busy - traces.data_share, None)
     elif busy is None and batch <= _SMALL_ON_CPU and traces.is_training:
-        yield _finding(batch, traces.optimizer_share, None)
+        arithmetic = traces.forward_share + traces.backward_share
+        share = max(traces.optimizer_share, 1 - arithmetic - traces.data_share)
+        yield _finding(batch, share, None)
 
 
 def _finding(batch: float, share: float, at: Frame | None) -> Finding:
