@@ -8,6 +8,7 @@ import pytest
 
 from tests.view.building import training, write
 from torchpace.report.document import schema
+from torchpace.report.sources import find_sources
 
 PUBLISHED_SCHEMA = Path(__file__).parents[2] / "docs" / "report.schema.json"
 
@@ -99,3 +100,14 @@ def test_diff_as_a_gate(tmp_path, torchpace_cli):
     jsonschema.validate(json.loads((tmp_path / "diff.json").read_text()), json.loads(schema()))
     assert gate("25").returncode == 0
     assert "B is 1.60x as fast" in gate("0", "--batch-sizes", "8", "16").stdout
+
+
+def test_a_script_is_found_below_the_working_folder_if_only_one_has_its_name(tmp_path):
+    for file in ("jobs/fit.py", "a/twice.py", "b/twice.py"):
+        (tmp_path / file).parent.mkdir()
+        (tmp_path / file).touch()
+    found = find_sources({"fit.py", "twice.py", "a/twice.py", "/elsewhere/x.py"}, str(tmp_path))
+    assert {file: Path(home).relative_to(tmp_path).as_posix() for file, home in found.items()} == {
+        "fit.py": "jobs/fit.py",
+        "a/twice.py": "a/twice.py",
+    }

@@ -117,7 +117,7 @@ def test_tables_sort_filter_link_and_save(show, built):
     names.first.click()
     page.click("button:text('Call stacks')")
     names.first.click()
-    expect(page.locator("tr.opened a")).to_have_attribute(
+    expect(page.locator("tr.row a").first).to_have_attribute(
         "href", "vscode://file/home/me/train.py:12"
     )
     page.click("button:text('Find on the timeline')")

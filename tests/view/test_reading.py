@@ -196,7 +196,7 @@ def test_a_log_folder_has_runs_workers_and_spans(tmp_path):
         "exported",
     ):
         write(tmp_path / name, training(1))
-    (tmp_path / "exported.gz").write_bytes(gzip.compress(TEXT))
+    (tmp_path / "packed.gz").write_bytes(gzip.compress(TEXT))
     (tmp_path / "a/config.json").write_text('{"lr": [{"a": 1}]}')
     (tmp_path / "a/events.out.tfevents.1").write_bytes(b"\x18\0\0\0")
     assert [file[1:] for file in find_traces(tmp_path)] == [
@@ -205,6 +205,7 @@ def test_a_log_folder_has_runs_workers_and_spans(tmp_path):
         ("a", "host_10", 1),
         ("b/c", "node.example.org_7", 1),
         (tmp_path.name, "exported", 1),
+        (tmp_path.name, "packed", 1),
     ]
 
 

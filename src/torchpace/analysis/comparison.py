@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Literal
 
@@ -35,7 +35,8 @@ class Outline:
     samples_per_step: float | None  # of one rank
     ranks: int
     peak_memory_bytes: int | None
-    tables: dict[str, Costs] = field(default_factory=dict)
+    notes: list[str]
+    tables: dict[str, Costs]
 
 
 class Side(msgspec.Struct, frozen=True):
@@ -82,7 +83,7 @@ def compare(a: Outline, b: Outline) -> Comparison:
     efficiency = None
     if a.ranks != b.ranks:
         efficiency = 1 / worker_ratio if b.ranks > a.ranks else worker_ratio
-    notes = []
+    notes = [f"{label}: {note}" for label, side in (("A", a), ("B", b)) for note in side.notes]
     if not is_per_sample:
         notes.append(
             "The batch sizes are not known, so they are taken as equal: see --batch-sizes."
@@ -162,6 +163,7 @@ def outline_of_traces(name: str, traces: Sequence[Measured]) -> Outline:
         else None,
         max(summary.world_size or 1 for summary in summaries),
         max((each.peak_allocated_bytes or 0 for each in on_gpu or memories), default=0) or None,
+        list(dict.fromkeys(note for summary in summaries for note in summary.notes)),
         {
             "phases": parts("host_phases_us"),
             "device_phases": parts("device_phases_us"),
@@ -195,6 +197,7 @@ def outline_of_job(name: str, job: Job, summary: JobSummary, traced: Outline | N
         round(steps.samples_per_s * step_us / 1e6 / ranks, 1) if steps.samples_per_s else None,
         ranks,
         max((process.memory_bytes or 0 for process in summary.processes), default=0) or None,
+        summary.notes,
         {
             "phases": {phase: Cost(share * step_us) for phase, share in steps.phases.items()},
             "lines": dict(lines),

@@ -2,16 +2,15 @@
 
 import html
 import importlib.util
-import os
 import re
 import string
-import sys
 from pathlib import Path
 
 import msgspec
 from zlib_ng import zlib_ng
 
 from torchpace.report.panels import Findings, Flame, Subject, View
+from torchpace.report.sources import find_sources
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = (
@@ -48,7 +47,7 @@ def render_page(title: str, views: list[View], subjects: list[Subject], director
             {"run": each.run, "worker": each.worker, "span": each.span, "views": listed(each.views)}
             for each in subjects
         ],
-        "sources": _find_sources(set().union(*map(_files_named, distinct.values())), directory),
+        "sources": find_sources(set().union(*map(_files_named, distinct.values())), directory),
         "packs": [zlib_ng.compress(msgspec.json.encode(v.panels), 2) for v in distinct.values()],
     }
     return string.Template(_asset("page.html")).substitute(
@@ -87,15 +86,3 @@ def _files_named(view: View) -> set[str]:
                 frames = {frame for row in table.rows for frame in row[position].split("\n")}
                 files |= set(FRAME_FILE.findall("\n".join(frames)))
     return {file for file in files if file}
-
-
-def _find_sources(files: set[str], directory: str) -> dict[str, str]:
-    """Where the relative paths are on this machine; the profiler cuts sys.path off them."""
-    roots = [Path(root) for root in (directory, "", *sys.path)]
-    found = {}
-    for file in sorted(files):
-        if not Path(file).is_absolute():
-            homes = (root / file for root in roots if os.path.isfile(root / file))
-            if home := next(homes, None):
-                found[file] = home.absolute().as_posix()
-    return found

@@ -89,7 +89,7 @@ def _gpu_tiles(trace: TraceSummary) -> list[Tiles]:
     return [
         Tiles(
             f"GPU {gpu.id}",
-            " · ".join(filter(None, [gpu.name, gpu.memory_bytes and units.size(gpu.memory_bytes)])),  # type: ignore[list-item]
+            f"{gpu.name} · {units.size(gpu.memory_bytes)}" if gpu.memory_bytes else gpu.name,
             [
                 Part("Utilization", gpu.utilization, "share", "time with a kernel running"),
                 Part("SM efficiency", gpu.sm_efficiency, "share", "multiprocessors given work"),
@@ -180,7 +180,9 @@ def _modules(trace: TraceSummary) -> list[Panel]:
 
 def _timeline(measured: Measured) -> list[Panel]:
     file = measured.summary.file
-    return filled(measured.timeline and TimelinePanel(measured.timeline, file, Path(file).as_uri()))
+    return (
+        [TimelinePanel(measured.timeline, file, Path(file).as_uri())] if measured.timeline else []
+    )
 
 
 def _memory(trace: TraceSummary, detail: TraceDetail) -> list[Panel]:

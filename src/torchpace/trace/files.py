@@ -53,9 +53,7 @@ def _files(root: Path) -> list[Path]:
         folders[:] = sorted(
             name for name in folders if name[0] != "." and name not in SKIPPED_FOLDERS
         )
-        # Unpacking with `gunzip -k` leaves the same trace twice.
-        twins = {f"{name}.gz" for name in names}
-        files += [Path(folder, name) for name in names if name[0] != "." and name not in twins]
+        files += [Path(folder, name) for name in names if name[0] != "."]
     return files
 
 

@@ -109,7 +109,7 @@ def _unpack(file: BinaryIO) -> Iterator[bytes]:
     """Blocks up to the end, or up to the damage; the events then show as cut short."""
     stream = zlib_ng.decompressobj(GZIP_WINDOW)
     packed, is_started = b"", False
-    with contextlib.suppress(zlib_ng.error):
+    with contextlib.suppress(zlib_ng.error):  # type: ignore[arg-type]
         while packed := packed or file.read(BLOCK_BYTES // 8):
             if block := stream.decompress(packed, BLOCK_BYTES):
                 is_started = True

@@ -41,7 +41,7 @@ class _Gathered:
         self.columns: dict[str, bytearray] = defaultdict(bytearray)
         self.memory = [bytearray() for _ in range(len(MEMORY_FIELDS) + 2)]
         self.labels: dict[Kind, dict[Any, int]] = defaultdict(dict)
-        self.label_list: list[tuple[Kind, str, Any, Any]] = []
+        self.label_list: list[tuple[Any, ...]] = []  # kind, name, pid, tid
         self.lanes, self.inputs, self.work = numbering(), numbering(), numbering()
         self.inputs[b"\0", ""]  # number 0, for spans that have none
         self.thread_names: dict[int, str] = {}
@@ -96,7 +96,7 @@ class _Gathered:
             np.int32,
         )
         label = np.frombuffer(self.columns.pop("label"), np.int32)
-        columns = {
+        columns: dict[str, Any] = {
             "kind": by_label[:, 0].astype(np.uint8).take(label),
             "name": by_label[:, 1].take(label),
             "lane": by_label[:, 2].take(label),
@@ -115,7 +115,10 @@ class _Gathered:
         return Trace(
             **columns,
             names=list(names),
-            lanes=[Lane(*key, self.thread_names.get(lane, "")) for key, lane in self.lanes.items()],
+            lanes=[
+                Lane(pid, tid, self.thread_names.get(lane, ""))
+                for (pid, tid), lane in self.lanes.items()
+            ],
             inputs=[
                 Inputs(shapes, types, stack.translate(BACK_TO_PATH))
                 for json, stack in self.inputs

@@ -118,7 +118,7 @@ class Memory:
                 for sums, each in zip(total, figures):
                     sums += np.bincount(trace.name[span], each * is_call, len(sums))
                 span = self.calls.enclosing(self.calls.parent[span], Kind.OPERATOR, Kind.COLLECTIVE)
-                span, figures = span[span >= 0], tuple(each[span >= 0] for each in figures)  # type: ignore[assignment]
+                span, figures = span[span >= 0], tuple(each[span >= 0] for each in figures)
             used = np.flatnonzero(total.any(axis=0))
             names = pick(trace.names, used)
             table += rows(

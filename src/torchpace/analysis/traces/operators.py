@@ -8,7 +8,7 @@ import numpy as np
 
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.groups import Groups, Row, pick, ratio, rows
-from torchpace.analysis.traces.stacks import Stacks
+from torchpace.analysis.traces.stacks import Stacks, users_location
 from torchpace.analysis.traces.tensor_cores import could_use_tensor_cores
 from torchpace.trace import nesting
 from torchpace.trace.kinds import HOST_CALLS, Kind
@@ -25,7 +25,7 @@ class Operator(msgspec.Struct, frozen=True):
     host_total_us: float
     device_self_us: float
     device_total_us: float
-    tensor_core_eligible: bool
+    tensor_core_eligible: bool | None
     tensor_core_self_share: float | None
     tensor_core_total_share: float | None
 
@@ -36,6 +36,8 @@ class OperatorByShape(Operator, frozen=True):
 
 class OperatorByStack(OperatorByShape, frozen=True):
     call_stack: str  # innermost frame first, one a line
+    file: str | None  # of the innermost frame that is the user's own
+    line: int | None
 
 
 class OperatorTimes:
@@ -95,13 +97,16 @@ class OperatorTimes:
             spans, shapes, stack = spans[is_kept], shapes[is_kept], stack[is_kept]
             groups = Groups(groups.of[is_kept])
         by_stack = Groups(groups.example(stack))
-        stack_texts = stacks.texts(by_stack.example(groups.example(spans)))
+        frames = stacks.frames(by_stack.example(groups.example(spans)))
+        locations = pick([users_location(each) for each in frames], by_stack.of)
         return self._table(
             OperatorByStack,
             spans,
             groups,
             pick(texts, groups.example(shapes)),
-            pick(stack_texts, by_stack.of),
+            pick(["\n".join(each) for each in frames], by_stack.of),
+            [location and location.file for location in locations],
+            [location and location.line for location in locations],
         )
 
     def _shapes(self) -> tuple[np.ndarray, list[str]]:
@@ -123,6 +128,7 @@ class OperatorTimes:
         device_total, tensor_total = (
             groups.sum(total[spans] * is_call) for _, total in (self.device, self.tensor_core)
         )
+        is_eligible = (groups.sum(self.is_eligible[spans]) > 0) | (tensor_total > 0)
         return rows(
             make,
             pick(self.trace.names, groups.example(self.trace.name[spans])),
@@ -131,7 +137,7 @@ class OperatorTimes:
             groups.sum(duration * is_call) / 1000,
             device_self / 1000,
             device_total / 1000,
-            (groups.sum(self.is_eligible[spans]) > 0) | (tensor_total > 0),
+            is_eligible if len(self.calls.kernels) else [None] * groups.count,
             ratio(tensor_self, device_self),
             ratio(tensor_total, device_total),
             *more,

@@ -61,9 +61,6 @@ class Stacks:
             frame = self.calls.frame_parent[frame]
         return found
 
-    def texts(self, spans: np.ndarray) -> list[str]:
-        return ["\n".join(frames) for frames in self.frames(spans)]
-
 
 def users_location(frames: list[str]) -> Location | None:
     """The innermost frame that is not in a library."""

@@ -123,9 +123,9 @@ def _host_windows(calls: Calls) -> Windows:
 
 
 def _first(windows: Windows, count: int) -> Windows:
-    names, start, end, host_start, host_end, are_marked, _ = windows
-    kept = (column[:count] for column in (start, end, host_start, host_end))
-    return Windows(names[:count], *kept, are_marked, names[count:])  # type: ignore[call-arg]
+    fields = ("names", "start", "end", "host_start", "host_end")
+    kept = {field: getattr(windows, field)[:count] for field in fields}
+    return windows._replace(**kept, dropped=windows.names[count:])
 
 
 def measure_steps(calls: Calls, windows: Windows) -> list[Step]:

@@ -9,6 +9,7 @@ import numpy as np
 from torchpace.analysis.traces import gpus, kernels, shapes, stalls, steps
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.collectives import Collective, find_collectives
+from torchpace.analysis.traces.gpus import DeviceTime, Gpu
 from torchpace.analysis.traces.memory import Allocation, Curve, DeviceMemory, Memory, OperatorMemory
 from torchpace.analysis.traces.modules import Module, measure_modules
 from torchpace.analysis.traces.operators import (
@@ -17,6 +18,7 @@ from torchpace.analysis.traces.operators import (
     OperatorByStack,
     OperatorTimes,
 )
+from torchpace.analysis.traces.steps import Step
 from torchpace.analysis.traces.timeline import Timeline, lay_out
 from torchpace.trace.columns import Trace
 from torchpace.trace.files import TraceFile
@@ -55,11 +57,11 @@ class TraceSummary(msgspec.Struct, frozen=True):
     breakdown_us: steps.Breakdown
     host_phases_us: steps.Phases
     device_phases_us: steps.Phases | None
-    gpus: list[gpus.Gpu]
-    device_time: gpus.DeviceTime | None
+    gpus: list[Gpu]
+    device_time: DeviceTime | None
     activity: Activity
     memory: list[DeviceMemory]
-    steps: list[steps.Step]
+    steps: list[Step]
     waits: list[stalls.Wait]
     operators: list[Operator]
     annotations: list[Operator]

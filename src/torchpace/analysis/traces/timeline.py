@@ -112,19 +112,20 @@ def _longest(calls: Calls, most_spans: int) -> tuple[np.ndarray, int]:
 
 
 def _track_order(calls: Calls, tracks: Groups, spans: np.ndarray, family: np.ndarray) -> np.ndarray:
-    """Host threads with the main one first, then streams by device, then the rest."""
-    trace = calls.trace
-    has_steps = tracks.sum(trace.kind[spans] == Kind.STEP) > 0
-    place = {HOST: 0, DEVICE: 1, PYTHON: 2, OTHER: 3}
-    keys = [
-        (place[its_family], not is_main, trace.lanes[lane].pid, -size)
-        for its_family, is_main, lane, size in zip(
-            tracks.example(family).tolist(),
-            has_steps,
-            tracks.example(trace.lane[spans]),
-            tracks.sizes(),
-        )
-    ]
+    """Threads that run operators, the main one first; then streams by device; then the rest."""
+    trace, kind = calls.trace, calls.trace.kind[spans]
+    its_family = tracks.example(family)
+    place = np.select(
+        [
+            tracks.sum(kind == Kind.STEP) > 0,
+            tracks.sum(kind == Kind.OPERATOR) > 0,
+            its_family == DEVICE,
+        ],
+        [0, 1, 2],
+        3 + its_family.astype(int),
+    )
+    pids = [lane.pid for lane in pick(trace.lanes, tracks.example(trace.lane[spans]))]
+    keys = list(zip(place.tolist(), pids, (-tracks.sizes()).tolist()))
     return np.array(sorted(range(tracks.count), key=keys.__getitem__))
 
 

@@ -12,8 +12,11 @@ function headlineCard({ text, detail, parts }) {
     whole > 0 && [el(".whole", segments), el(".legend", legend)]);
 }
 
-// Prose ends in a full stop or a colon. The rest is a command or code.
-const adviceLine = (line) => el(/[.:]$/.test(line) ? "p" : "pre", line);
+// Prose ends in a full stop, or is a sentence that ends in a colon. The rest is a command or code.
+function adviceLine(line) {
+  if (!/\.$|^[A-Z].*:$/.test(line)) return el("pre", line);
+  return el("p", line.split("`").map((part, position) => (position % 2 ? el("code", part) : part)));
+}
 
 function findingsCard({ findings }) {
   if (!findings.length) return el("section.card.healthy", "Nothing worth fixing.");

@@ -31,7 +31,9 @@ class TableCard {
     this.position = new Map(all.map((column) => [column.key, column.at]));
     // A column with nothing in it, such as device time on a CPU, only takes up room.
     const used = all.filter(({ at, unit }) => unit !== "hidden" && table.rows.some((row) => row[at]));
-    this.columns = [...used.filter((each) => each.isText), ...used.filter((each) => !each.isText)];
+    // What tells rows apart goes before the figures.
+    const isLabel = ({ at, isLong, unit }) => at === 0 || isLong || unit === "location";
+    this.columns = [...used.filter(isLabel), ...used.filter((each) => !isLabel(each))];
     const bar = this.position.get(table.bar);
     this.longestBar = table.rows.reduce((most, row) => Math.max(most, Math.abs(row[bar] ?? 0)), 0);
     this.refresh();

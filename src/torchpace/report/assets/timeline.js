@@ -147,7 +147,7 @@ class TimelineCard {
 
   describe(span) {
     const { spans, canvas: { links } } = this;
-    const jump = (other) => el("a", { href: "#", onclick: () => (this.focus(other), false) }, spans.nameOf(other).slice(0, 160));
+    const jump = (other) => el("a.jump", { href: "#", onclick: () => (this.focus(other), false) }, spans.nameOf(other));
     const shown = (key, value) => key === "stack"
       ? value.split(";").map((frame) => el("div", frameLink(frame)))
       : [value].flat().join(" x ");
@@ -156,7 +156,7 @@ class TimelineCard {
       ["Time", `${this.durationOf(span)}, from ${format(spans.start[span], "us")} (${spans.kinds[spans.kind[span]]})`],
     ];
     if (spans.launch[span] >= 0) pairs.push(["Launched by", jump(spans.launch[span])]);
-    else if (links.length) pairs.push(["Launched", links.slice(0, 4).map(([, work]) => el("div", jump(work)))]);
+    else if (links.length) pairs.push(["Launched", links.slice(0, 4).map(([, work]) => jump(work))]);
     for (const [key, value] of Object.entries(spans.details[spans.detail[span]])) {
       pairs.push([DETAIL_TITLES[key], shown(key, value)]);
     }

@@ -178,11 +178,17 @@ class TimelineCanvas {
   drawUtilization(name, levels, top) {
     const bucketAt = (x) => (this.timeAt(x) / this.spans.end_us) * levels.length;
     const height = UTILIZATION_HEIGHT - 6;
-    for (let x = 0; x < this.width; x++) {
+    const { context } = this;
+    context.beginPath();
+    context.moveTo(0, top + height);
+    for (let x = 0; x <= this.width; x++) {
       const covered = levels.slice(Math.floor(bucketAt(x)), Math.floor(bucketAt(x + 1)) + 1);
       const level = covered.reduce((a, b) => a + b, 0) / (covered.length || 1);
-      this.fill(`${this.colors.blue}66`, x, top + height * (1 - level), 1, height * level);
+      context.lineTo(x, top + height * (1 - level));
     }
+    context.lineTo(this.width, top + height);
+    context.fillStyle = `${this.colors.blue}66`;
+    context.fill();
     this.write("text", `${name} utilization`, 20, top + height / 2);
   }
 }
