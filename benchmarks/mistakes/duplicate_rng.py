@@ -17,9 +17,8 @@ class Noise(Dataset):
         return 256
 
     def __getitem__(self, index):
-        return (self.rng or np.random).normal(size=40_000)[:64].astype(
-            np.float32
-        ), index % 4  # here
+        noise = (self.rng or np.random).normal(size=40_000)  # here
+        return noise[:64].astype(np.float32), index % 4
 
 
 def reseed(_):

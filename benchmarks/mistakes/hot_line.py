@@ -15,7 +15,5 @@ def main(variant):
             if variant == "fixed":
                 (guesses == labels).sum().item()
             elif variant == "slow" or number % 100 == 0:
-                sum(
-                    int(guesses[at] == labels[at]) for at in range(len(labels)) for _ in "ab"
-                )  # here
+                sum(int(guesses[at] == labels[at]) for at in [*range(256)] * 2)  # here
     return watch.seconds

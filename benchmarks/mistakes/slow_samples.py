@@ -7,9 +7,8 @@ from benchmarks.mistakes.training import Stopwatch, mlp, stepper
 
 
 def smooth(row):
-    return np.array(
-        [row[max(at - 2, 0) : at + 3].mean() for at in range(len(row))], np.float32
-    )  # here
+    means = [row[max(at - 2, 0) : at + 3].mean() for at in range(len(row))]  # here
+    return np.array(means, np.float32)
 
 
 class Signals(Dataset):

@@ -1,4 +1,4 @@
-"""Trains for ever, and keeps its step count and last step's time in a file: WIDTH BATCH_SIZE FILE."""
+"""Trains for ever, with its step count and last step's time in a file: WIDTH BATCH_SIZE FILE."""
 
 import sys
 import time

@@ -54,6 +54,7 @@ def watch(out: str | os.PathLike[str] | None = None) -> Iterator[Report]:
         log = LaunchLog(Path(out or scratch.name), Path(sys.argv[0]).name or "python", [])
         settings = Settings(str(log.folder), watch=True)
         stack.callback(guarded(report._fill, _complain), log.folder)
+        stack.callback(log.close, 0)
         stack.enter_context(_reaching_children(settings))
         recorder = attach(settings)
         stack.callback(guarded(detach, _complain), recorder)

@@ -43,6 +43,7 @@ def evolve(student, batches):
             vector_to_parameters(centre + noise, student.parameters())
             student(images)
 
+np.random.seed(0)
 context = mp.get_context("fork")
 student, batches = torch.nn.Linear(8, 2).share_memory(), context.Queue()
 workers = [context.Process(target=evolve, args=(student, batches)) for _ in range(2)]

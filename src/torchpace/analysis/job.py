@@ -185,7 +185,8 @@ def _trainers(processes: list[ProcessRun]) -> list[ProcessRun]:
         - process.loop.within(("multiprocessing.", "subprocess", "concurrent."), "wait").seconds
         for process in processes
     }
-    return [process for process in processes if busy_s[process] >= 0.5 * max(busy_s.values())]
+    failed = [process for process in processes if process.note(notes.WORKERS_FAILED)]
+    return failed or [p for p in processes if busy_s[p] >= 0.5 * max(busy_s.values())]
 
 
 def _samples(trainer: ProcessRun) -> Total:
@@ -219,10 +220,11 @@ def _steps(trainers: list[ProcessRun]) -> Steps:
 
 
 def all_reduce_wait_s(trainer: ProcessRun) -> float:
-    """Without the first, in which ranks wait for one another to start."""
-    listed = trainer.log.notes(notes.ALL_REDUCE_WAITS)
-    first_s = int(listed[0].text.split()[0]) / 1e6 if listed else 0
-    return max(trainer.tally(tallies.ALL_REDUCE_WAIT).total - first_s, 0)
+    """During the loop: before it, ranks wait for one another to start."""
+    during_loop = [tally for usage in trainer.usages[1:] for tally in usage.tallies]
+    waited_s = sum(tally.total for tally in during_loop if tally.name == tallies.ALL_REDUCE_WAIT)
+    covered_s = trainer.used("time_s") or math.inf
+    return waited_s * max(trainer.loop.seconds / covered_s, 1)
 
 
 def communication_s(trainer: ProcessRun) -> float:

@@ -23,6 +23,7 @@ from torchpace.recording import notes, tallies
 from torchpace.recording.schema import BATCH, EPOCH_START, TRAINING, Frame, Loader
 
 _MOST_LOADERS = 200
+_FETCHES_TIMED = 100  # in the training process, when steps are fast enough to feel the hook
 
 
 class _Watched(Thinning):
@@ -35,7 +36,7 @@ class _Watched(Thinning):
         self.trains = False
         self._recorder = recorder
 
-    def fed(self) -> None:
+    def fed(self, _tag: int) -> None:
         """A backward pass follows an evaluation loader's batch only when the pass is over."""
         self.fed_in_pass += 1
         if self.fed_in_pass > 1 or self.batches_of_pass == 1:
@@ -51,18 +52,41 @@ class Loaders:
         self._by_site: dict[Frame | None, _Watched] = {}
         self._count = self._current = 0
         self._fetches = Thinning()
+        self._routine: _Watched | None = None
+        self._routine_iterator = 0
+        self._fetch_patches: list[Patch] = []
         self.on_first_fetch: list[Any] = []
         Patch(recorder, DataLoader, "__init__", self._note_site)
         Patch(recorder, DataLoader, "__iter__", self._before_pass, self._after_pass)
         iterator = dataloader._BaseDataLoaderIter
-        Patch(recorder, iterator, "__next__", self._before_batch, self._after_batch)
+        batch_hooks = (self._before_batch, self._after_batch, self._is_routine_batch)
+        Patch(recorder, iterator, "__next__", *batch_hooks)
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-            Patch(recorder, fetcher, "fetch", self._before_fetch, self._after_fetch)
-        when_imported("torchpace.data.loading.fetcher", self._patch_our_fetcher)
-        recorder.on_fork.append(self._watched.clear)
+            self._patch_fetcher(fetcher)
+        when_imported("torchpace.data.loading.fetcher", lambda m: self._patch_fetcher(m.Fetcher))
+        recorder.on_fork.append(self._forget)
 
-    def _patch_our_fetcher(self, module: Any) -> None:
-        Patch(self._recorder, module.Fetcher, "fetch", self._before_fetch, self._after_fetch)
+    def _patch_fetcher(self, fetcher: type) -> None:
+        hooks = (self._before_fetch, self._after_fetch, self._is_routine_fetch)
+        self._fetch_patches.append(Patch(self._recorder, fetcher, "fetch", *hooks))
+
+    def _forget(self) -> None:
+        self._watched.clear()
+        self._fetches, self._routine = Thinning(), None
+        for patch in self._fetch_patches:
+            patch.apply()
+
+    def _is_routine_batch(self, iterator: Any) -> bool:
+        """One more from the training loader that gave the last, and not due to be measured."""
+        watched, timeline = self._routine, self._recorder.timeline
+        if watched and watched.countdown > 1 and id(iterator) == self._routine_iterator:
+            watched.countdown -= timeline.tag == watched.number
+            return timeline.tag == watched.number
+        return False
+
+    def _is_routine_fetch(self, _fetcher: Any) -> bool:
+        self._fetches.countdown -= 1
+        return self._fetches.countdown > 0
 
     def _note_site(self, loader: Any, *_: Any, **__: Any) -> None:
         self._sites[loader] = user_site()
@@ -70,7 +94,7 @@ class Loaders:
     def _before_pass(self, loader: Any) -> _Watched:
         watched = self._watched.get(loader) or self._describe(loader)
         self._watched[loader] = watched
-        self._current = watched.number
+        self._current, self._routine = watched.number, None
         watched.passes += 1
         watched.batches_of_pass = watched.fed_in_pass = 0
         watched.pass_began = perf_counter()
@@ -88,13 +112,19 @@ class Loaders:
         watched, timeline = self._watched.get(iterator), self._recorder.timeline
         if watched is None:
             return None
-        self._current = watched.number
+        self._current, self._routine_iterator = watched.number, id(iterator)
+        is_steady = watched.trains and timeline.source > BATCH and not watched.workers
+        self._routine = watched if is_steady else None
         tag = EPOCH_START if watched.pass_began and watched.workers else watched.number
         if tag != timeline.tag:
             timeline.switch(tag)
         return watched, perf_counter()
 
-    def _after_batch(self, token: tuple[_Watched, float], batch: Any) -> None:
+    def _after_batch(self, token: tuple[_Watched, float] | None, batch: Any) -> None:
+        if token is None:
+            if self._routine:
+                self._routine.countdown += 1  # that call ended the pass, and was no batch
+            return self._recorder.timeline.switch(TRAINING)
         watched, began = token
         recorder = self._recorder
         if isinstance(batch, BaseException):
@@ -131,20 +161,21 @@ class Loaders:
         self._steps.on_learning.discard(watched.fed)
         self._recorder.timeline.switch(TRAINING)
 
-    def _before_fetch(self, fetcher: Any, *_: Any) -> tuple[int, float, float] | None:
+    def _before_fetch(self, fetcher: Any, *_: Any) -> tuple[int, float, float]:
         if not self._recorder.is_loader_worker and get_worker_info() is not None:
             self._recorder.is_loader_worker = True
             self._recorder.torch_threads = torch.get_num_threads()
             self._recorder.note(notes.LOADER_WORKER, self._current)
-            self._fetches = Thinning()
             for callback in self.on_first_fetch:
                 callback(fetcher.dataset)
-        self._fetches.countdown -= 1
-        if self._fetches.countdown > 0:
-            return None
+        elif self._routine and self._routine.countdown > 2 and self._fetches.calls > _FETCHES_TIMED:
+            for patch in self._fetch_patches:
+                patch.remove()  # they have shown how much of their time is on the CPU
         return self._fetches.take(), perf_counter(), thread_time()
 
-    def _after_fetch(self, token: tuple[int, float, float], _batch: Any) -> None:
+    def _after_fetch(self, token: tuple[int, float, float] | None, _batch: Any) -> None:
+        if token is None:
+            return
         weight, began, began_cpu_s = token
         self._recorder.tally(tallies.FETCH, self._current, perf_counter() - began, weight)
         self._recorder.tally(tallies.FETCH_CPU, self._current, thread_time() - began_cpu_s, weight)

@@ -14,7 +14,7 @@ from torchpace.probe.loaders import tally_padding
 from torchpace.probe.patches import Swap, leave_traceback
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
-from torchpace.probe.steps import Cycle, Steps
+from torchpace.probe.steps import Cycle, Steps, in_backward
 from torchpace.probe.tensors import digest, tensors_in
 from torchpace.probe.thinning import Thinning
 from torchpace.recording import tallies
@@ -36,6 +36,14 @@ class _Instance:
         self.kind = kind
         self.has_trained = False
         self.output: object = None
+        self.routine_tag: int | None = None  # under it, a call in train mode is nothing new
+
+    def learnt_in_eval_mode(self, tag: int) -> None:
+        """A script that forgets to switch back to train mode is not evaluating."""
+        self.has_trained &= tag != EVALUATION
+
+
+_UNKNOWN = _Instance(_Kind(0))
 
 
 class Models:
@@ -55,18 +63,27 @@ class Models:
         profiler's stack tracer crashes unless `Module.__call__` has its own code, with a `self`.
         """
         models, recorder, stock = self, self._recorder, nn.Module.__call__
-        layer_types, ignored = Layers.TYPES, self._layers.ignored
-        before, after = (
-            recorder.guarded(hook, "model calls") for hook in (self._before, self._after)
-        )
+        layer_types, ignored, instances = Layers.TYPES, self._layers.ignored, self._instances
+        before = recorder.guarded(self._before, "model calls")
+        after = recorder.guarded(self._after, "model calls")
 
         def observed(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            token = None
-            is_wanted = not models._inside or (
-                type(self) in layer_types and id(self) not in ignored
-            )
-            if is_wanted and recorder.active:
-                token = before(self, args, kwargs)
+            token, is_routine = None, False
+            if models._inside:
+                if type(self) in layer_types and id(self) not in ignored and recorder.active:
+                    token = before(self, args, kwargs)
+            elif instance := instances.get(id(self), _UNKNOWN):  # None for a loss or a transform
+                is_routine = (
+                    instance.routine_tag == recorder.timeline.tag
+                    and instance.kind.countdown > 2
+                    and self.training
+                    and not models.on_next_call
+                )
+                if is_routine:
+                    instance.kind.countdown -= 1
+                    models._inside = True
+                elif recorder.active:
+                    token = before(self, args, kwargs)
             try:
                 result = stock(self, *args, **kwargs)
             except BaseException as error:
@@ -74,6 +91,9 @@ class Models:
                     after(token, None)
                 leave_traceback(error)
                 raise
+            finally:
+                if is_routine:
+                    models._inside = False
             if token:
                 after(token, result)
             return result
@@ -88,7 +108,7 @@ class Models:
 
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Whether it is a top-level call, and what is being measured of the model and the layer."""
-        if self._steps.in_backward:
+        if in_backward():
             return None  # checkpointing runs layers again
         layer_call = self._layers.before(module, args) if type(module) in Layers.TYPES else None
         if self._inside:
@@ -103,6 +123,10 @@ class Models:
         self._follow_mode(module, instance)
         if self._recorder.timeline.source <= MODEL_CALL and self._cycle.begins_with(kind.number):
             self._recorder.mark(MODEL_CALL)
+        timeline = self._recorder.timeline
+        is_steady = timeline.source > MODEL_CALL and timeline.tag != EVALUATION
+        if is_steady and instance.has_trained and type(module) not in Layers.TYPES:
+            instance.routine_tag = timeline.tag
         if self.on_next_call:
             self.on_next_call()
         kind.countdown -= 1
@@ -161,6 +185,8 @@ class Models:
                 timeline.switch(TRAINING)
         elif instance.has_trained and timeline.tag != EVALUATION:
             timeline.switch(EVALUATION)
+        if timeline.tag == EVALUATION and torch.is_grad_enabled():
+            self._steps.on_learning.add(instance.learnt_in_eval_mode)
 
     def _describe(self, module: nn.Module) -> None:
         """Losses and transforms have no weights, and are not models."""

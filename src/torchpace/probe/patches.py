@@ -31,7 +31,9 @@ class Swap:
 class Patch(Swap):
     """`before(*args, **kwargs)` returns a token; unless it is None, `after(token, result)` follows.
 
-    If the call raised, `after` gets the exception as the result.
+    If the call raised, `after` gets the exception as the result. For hot calls, `is_routine` is a
+    cheap test of the first argument that cannot raise: a routine call is not looked at, but for
+    `after(None, error)` if it raises.
     """
 
     def __init__(
@@ -41,17 +43,19 @@ class Patch(Swap):
         attribute: str,
         before: Callable[..., Any],
         after: Callable[[Any, Any], None] | None = None,
+        is_routine: Callable[[Any], bool] | None = None,
     ) -> None:
         stock = getattr(owner, attribute)
         before = recorder.guarded(before, attribute)
         after = after and recorder.guarded(after, attribute)
 
         def observed(*args: Any, **kwargs: Any) -> Any:
-            token = before(*args, **kwargs) if recorder.active else None
+            skips = is_routine is not None and is_routine(args[0])
+            token = None if skips or not recorder.active else before(*args, **kwargs)
             try:
                 result = stock(*args, **kwargs)
             except BaseException as error:
-                if after and token is not None:
+                if after and (skips or token is not None):
                     after(token, error)
                 leave_traceback(error)
                 raise

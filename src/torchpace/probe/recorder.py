@@ -75,6 +75,7 @@ class Recorder:
 
     def restart_after_fork(self) -> None:
         if self.active:
+            self._writer.close()
             self.start(forked=True)
             for callback in self.on_fork:
                 callback()
@@ -83,8 +84,10 @@ class Recorder:
         if self.active:
             self.sampler.stop()
             self.note(notes.ENDED, text=exception)
-            self.flush(everything=True)
-            self.active = False
+            with self._flushing:
+                self.flush(everything=True)
+                self._writer.close()
+                self.active = False
             gc.callbacks.remove(self._on_collection)
 
     def mark(self, source: int) -> None:
@@ -121,6 +124,8 @@ class Recorder:
 
     def flush(self, everything: bool = False) -> None:
         with self._flushing:
+            if not self.active:
+                return
             windows = self.timeline.windows(everything)
             first_step = self._source != self.timeline.source
             if everything or first_step or (windows and perf_counter() >= self._usage_due):

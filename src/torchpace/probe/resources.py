@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import sys
@@ -39,7 +40,7 @@ class Resources:
         fields = _process_counters()
         fields.update(collection_s=round(self._collection_s, 4), cpus=len(allowed_cpus()))
         threads_ended = False
-        if os.path.isdir("/proc/self/task"):
+        with contextlib.suppress(OSError):  # no /proc, or no descriptor left to read it with
             threads_ended = self._read_threads(fields, training_thread)
             resident_pages = _read("/proc/self/statm").split()[1:2]
             fields["memory_bytes"] = sum(map(int, resident_pages)) * os.sysconf("SC_PAGE_SIZE")

@@ -28,8 +28,8 @@ _PR_SET_TIMERSLACK = 29
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _STOCK_SWITCH_S = 0.005
 _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = 5e-6, 6e-5, 2e-3
-_OUR_SWITCHES_S = (_STOCK_SWITCH_S, _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S)
-_START_UP_PAUSE_S, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.005, 0.02
+_OUR_SWITCHES_S = {_STOCK_SWITCH_S, _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S}
+_START_UP_PAUSE_S, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.005, 0.025
 _CHORES_S = 0.25
 
 
@@ -48,11 +48,14 @@ class Sampler:
         draw = random.Random().expovariate  # not the user's generator
         timeline, me = self._timeline, get_ident()
         chores_at, source = perf_counter(), timeline.source
+        switch_s = _STOCK_SWITCH_S
         while self.running:
             mean_s = self._mean_pause_s()
             pause_s = draw(1 / mean_s)
             slept, due = times_slept(), perf_counter() + pause_s
+            _set_switch_interval(switch_s)
             sleep(pause_s)
+            _set_switch_interval(_STOCK_SWITCH_S)  # or the script would stop us in turn
             frames = sys._current_frames()
             places = capture(frames.pop(timeline.thread, None))  # type: ignore[arg-type]
             now = perf_counter()
@@ -69,7 +72,7 @@ class Sampler:
                 self._sample_others(frames, now, mean_s)
             del frames  # a frame kept here would keep the user's tensors alive
             if now - chores_at >= _CHORES_S or source != timeline.source:
-                _set_switch_interval(self._switch_interval_s(now - chores_at))
+                switch_s = self._switch_interval_s(now - chores_at)
                 chores()
                 chores_at, source = perf_counter(), timeline.source
 
@@ -82,7 +85,7 @@ class Sampler:
         first_step_at = self._timeline.first_step_at
         if first_step_at is None:
             return _START_UP_PAUSE_S
-        return min(max((perf_counter() - first_step_at) / 500, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        return min(max((perf_counter() - first_step_at) / 300, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
     def _sample_others(self, frames: dict, now: float, seconds: float) -> None:
         """Only threads that have moved: most sleep all their lives."""
@@ -106,9 +109,8 @@ class Sampler:
 
 
 def _set_switch_interval(seconds: float) -> None:
-    current_s = sys.getswitchinterval()
-    if any(abs(current_s - ours) < 1.5e-6 for ours in _OUR_SWITCHES_S):  # else the user chose it
-        sys.setswitchinterval(seconds)
+    if round(sys.getswitchinterval(), 6) in _OUR_SWITCHES_S:  # else the user chose it
+        sys.setswitchinterval(seconds + 1e-7)  # it is truncated to microseconds
 
 
 def _sleep_counter() -> Callable[[], int]:

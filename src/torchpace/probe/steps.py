@@ -13,6 +13,8 @@ from torchpace.recording import notes, tallies
 from torchpace.recording.schema import BACKWARD, EVALUATION, OPTIMIZER, TRAINING
 
 _OPTIMIZERS_NOTED = 16
+_SETTLED_STEPS = 64
+_REGISTER_HOOK = "register_optimizer_step_post_hook"
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
 
@@ -32,29 +34,37 @@ class Cycle:
 
 class Steps:
     def __init__(self, recorder: Recorder) -> None:
-        self.in_backward = False
-        self.on_learning: set[Callable[[], None]] = set()  # each is called once
+        # Each is called once, with the current tag, at the next backward pass or optimizer step.
+        self.on_learning: set[Callable[[int], None]] = set()
         self._recorder = recorder
         self._optimizers = Cycle()
         self._noted: set[int] = set()
+        self._last_optimizer = self._sole_optimizer = 0
+        self._steps = self._backwards = 0
         self._nodes_made = getattr(torch.autograd, "_get_sequence_nr", None)
         self._nodes_before: int | None = None
         recorder.on_some_steps.append(recorder.guarded(self._count_nodes, "autograd nodes"))
-        Patch(recorder, torch.autograd, "backward", self._before_backward, self._after_backward)
+        self._backward = Patch(
+            recorder, torch.autograd, "backward", self._before_backward, self._after_backward
+        )
         self._hook_optimizers()
 
     def _hook_optimizers(self) -> None:
-        stepped = self._recorder.guarded(self._stepped, "optimizer steps")
+        recorder = self._recorder
+        stepped = recorder.guarded(self._stepped, "optimizer steps")
 
         def hook(optimizer: Any, *_: Any) -> None:
-            if not _is_compiling():
+            if _is_compiling():
+                return
+            is_routine = id(optimizer) == self._sole_optimizer and not self.on_learning
+            if is_routine and recorder.timeline.tag != EVALUATION:
+                recorder.mark(OPTIMIZER)
+            else:
                 stepped(optimizer)
 
-        optimizer_module = sys.modules["torch.optim.optimizer"]
-        if hasattr(optimizer_module, "register_optimizer_step_post_hook"):
-            self._recorder.undo.append(
-                optimizer_module.register_optimizer_step_post_hook(hook).remove
-            )
+        register = getattr(sys.modules["torch.optim.optimizer"], _REGISTER_HOOK, None)
+        if register:
+            recorder.undo.append(register(hook).remove)
             return
         # Before torch 2.0 there are no hooks, so each class is patched as it is first used.
         patched: set[type] = set()
@@ -62,24 +72,21 @@ class Steps:
         def patch_class(optimizer: Any, _: Any) -> None:
             if type(optimizer) not in patched:
                 patched.add(type(optimizer))
-                Patch(self._recorder, type(optimizer), "step", _first_argument, hook)
+                Patch(recorder, type(optimizer), "step", _first_argument, hook)
 
-        Patch(self._recorder, torch.optim.Optimizer, "__init__", _first_argument, patch_class)
+        Patch(recorder, torch.optim.Optimizer, "__init__", _first_argument, patch_class)
 
-    def _before_backward(
-        self, _tensors: Any = None, _gradients: Any = None, *rest: Any, **named: Any
-    ) -> Any:
-        if self.in_backward:
+    def _before_backward(self, *arguments: Any, **named: Any) -> bool | None:
+        if in_backward():
             return None  # reentrant checkpointing
-        self.in_backward = True
-        if rest[0] if rest else named.get("retain_graph"):
+        if arguments[2] if arguments[2:] else named.get("retain_graph"):
             self._recorder.tally(tallies.KEPT_GRAPH)
         self._learning()
         return True
 
     def _after_backward(self, _token: bool, result: Any) -> None:
-        self.in_backward = False
         if not isinstance(result, BaseException):
+            self._backwards += 1
             self._recorder.mark(BACKWARD)
 
     def _stepped(self, optimizer: Any) -> None:
@@ -87,14 +94,23 @@ class Steps:
             self._noted.add(id(optimizer))
             self._describe(optimizer)
         self._learning()
+        is_settled = self._steps >= _SETTLED_STEPS and id(optimizer) == self._last_optimizer
+        self._last_optimizer, self._sole_optimizer = id(optimizer), id(optimizer) * is_settled
         if self._optimizers.begins_with(id(optimizer)):
+            self._steps += 1
+            if self._steps <= _SETTLED_STEPS:
+                self._recorder.tally(tallies.BACKWARD_PASSES, 0, self._backwards)
+                self._backwards = 0
+            if self._steps == _SETTLED_STEPS:
+                self._backward.remove()  # it has no more to tell, and fast steps feel its cost
             self._recorder.mark(OPTIMIZER)
 
     def _learning(self) -> None:
+        timeline = self._recorder.timeline
         while self.on_learning:
-            self.on_learning.pop()()
-        if self._recorder.timeline.tag == EVALUATION:
-            self._recorder.timeline.switch(TRAINING)
+            self.on_learning.pop()(timeline.tag)
+        if timeline.tag == EVALUATION:
+            timeline.switch(TRAINING)
 
     def _count_nodes(self, steps: int) -> None:
         if self._nodes_made and self._recorder.timeline.source >= BACKWARD:
@@ -110,6 +126,10 @@ class Steps:
         fused = " fused" if any(group.get("fused") for group in groups) else ""
         self._recorder.note(notes.OPTIMIZER, weights, type(optimizer).__name__ + fused)
         self._recorder.note(notes.PARAMETER_TENSORS, len(parameters))
+
+
+def in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def _first_argument(first: Any, *_: Any, **__: Any) -> Any:

@@ -49,7 +49,7 @@ def check(job: Job) -> Iterator[Finding]:
     if not work or (has_workers and fetch_s < 0.5 * waiting.seconds):
         return  # the wait is not for the dataset's work
     samples = job.tally(tallies.BATCHES).total
-    if fetch_s < _CHEAP_SAMPLE_S * samples and waiting.seconds < _SMALLEST_CHEAP_LOSS_S:
+    if work.seconds < _CHEAP_SAMPLE_S * samples and waiting.seconds < _SMALLEST_CHEAP_LOSS_S:
         return  # next to a tiny model even a bare loader shows, but it adds up only in a long run
     queued_s = sum(_run_queue_share(p) * p.tally(tallies.FETCH).total for p in fetchers)
     cpu_s = sum(process.tally(tallies.FETCH_CPU).total for process in fetchers)

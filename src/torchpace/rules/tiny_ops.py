@@ -80,9 +80,7 @@ def _single_samples(job: Job) -> Iterator[Finding]:
 
 def _many_nodes(job: Job) -> Iterator[Finding]:
     nodes, tensors = job.tally(tallies.GRAPH_NODES, 0).mean, job.note(notes.PARAMETER_TENSORS)
-    backwards = sum(trainer.marks(schema.BACKWARD) for trainer in job.trainers) / (
-        job.total_steps or 1
-    )
+    backwards = job.tally(tallies.BACKWARD_PASSES).mean
     if nodes / max(backwards, 1) < max(
         _MANY_NODES, _MANY_NODES_PER_TENSOR * (tensors.number if tensors else 0)
     ):

@@ -47,6 +47,7 @@ class LaunchLog:
         self._writer.write(
             [Note(notes.EXIT, self.elapsed_s, None, returncode, "stopped" * was_stopped)]
         )
+        self._writer.close()
         for suffix in (requests.STOP, requests.HALTED, requests.STEPPING, requests.SAVING):
             for path in self.folder.glob(f"*{suffix}"):
                 path.unlink(missing_ok=True)
