@@ -36,6 +36,17 @@ def test_threads_and_pickled_copies_give_the_same_batches():
     assert all(result.equal(copy(BYTES, seeded(seed))) for seed, result in enumerate(results))
 
 
+def test_a_large_batch_is_the_same_on_any_number_of_threads():
+    images, threads, results = BYTES.repeat(101, 1, 1, 1) + 1, torch.get_num_threads(), []
+    try:
+        for count in 1, 3:
+            torch.set_num_threads(count)
+            results.append(batched([RANDOM, v1.Pad(1)])(images, seeded()))
+    finally:
+        torch.set_num_threads(threads)
+    assert results[0].nbytes > 2**20 and results[0].equal(results[1])
+
+
 @pytest.mark.parametrize(
     "transform",
     [[], v2.Identity(), v2.ToDtype({torch.Tensor: torch.float32}), torch.Tensor.zero_]

@@ -169,8 +169,13 @@ def test_pipelines_are_fused_unnoticed(sped_up, T, pixels, before, ending, after
     with sped_up(ALL[2], ALL[0]):
         step_by_step = outcomes()
     with sped_up(*ALL):
-        for ours, unfused, expected in zip(outcomes(), step_by_step, stock):
-            assert_same(ours, unfused)
+        for ours, unfused, expected, image in zip(
+            outcomes(), step_by_step, stock, kinds_of(pixels)
+        ):
+            # On its own, a small one is left to Pillow.
+            is_resized_pil = isinstance(image, Image.Image) and "resize" in " ".join(before + after)
+            if not is_resized_pil:
+                assert_same(ours, unfused)
             if torch.is_tensor(expected[0]):
                 assert ours[1].equal(expected[1]) and ours[0].stride() == expected[0].stride()
 
@@ -184,6 +189,17 @@ def test_to_tensor(sped_up, pixels):
         for picture, expected in zip(pictures, stock):
             assert_same(outcome(v1.ToTensor(), picture), expected)
     assert ledger.details("applied")
+
+
+@pytest.mark.parametrize("T", [v1, v2])
+@pytest.mark.parametrize("size", [(40, 45), (20, 300), (170, 33)])
+@pytest.mark.parametrize("mode", [Mode.BILINEAR, Mode.BICUBIC])
+def test_large_pil_images_are_resized_as_pillow_does(sped_up, T, size, mode):
+    pixels = np.random.default_rng(0).integers(256, size=(150, 160, 3), dtype="u1")
+    stock = outcome(T.Resize(size, mode), Image.fromarray(pixels))
+    with sped_up(*ALL) as ledger:
+        assert_same(outcome(T.Resize(size, mode), Image.fromarray(pixels)), stock, exact=False)
+    assert (ALL[2], "applied", "") in ledger.entries
 
 
 def test_pillows_colour_arithmetic_is_repeated_exactly(sped_up):

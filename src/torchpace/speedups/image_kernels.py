@@ -15,8 +15,9 @@ some thousands of calls, once loading the kernel will pay.
 ## Falls back
 
 For batches, masks and videos, other dtypes and modes, tensors that require grad,
-`rotate(expand=True)`, resizing that is neither bilinear nor bicubic, and large images when torch
-has enough threads to be faster.
+`rotate(expand=True)`, resizing that is neither bilinear nor bicubic, and wherever stock code is as
+fast: a lone resize of a small PIL image or of large channels-last bytes, and large images when
+torch has many threads.
 """
 
 from torchpace.speedups.engine.catalog import Exactness

@@ -23,6 +23,7 @@ _PROBLEMS = {
     p.NOT_RGB: "it needs 1 or 3 channels; are they the second dimension?",
 }
 _HUGE_PAGE_BYTES = 4 << 20
+_SHARED_BYTES = 1 << 20  # a smaller batch is done before other threads have woken
 
 
 class Images(NamedTuple):
@@ -40,8 +41,8 @@ class Drawn(NamedTuple):
 
 
 @functools.cache
-def _kernel(name: str) -> Any:
-    return getattr(import_kernels(f"torchpace.kernels.images.{name}"), name)
+def _kernels(name: str) -> Any:
+    return import_kernels(f"torchpace.kernels.images.{name}")
 
 
 class Compiled:
@@ -82,7 +83,7 @@ class Compiled:
         table = np.empty(len(self.constants) + len(described) * self.most_rows * t.ROW)
         table[: len(self.constants)] = self.constants
         report = np.empty(p.REPORT, np.int64)
-        _kernel("draw")(self.steps, described, table, len(self.constants), seed, report)
+        _kernels("draw").draw(self.steps, described, table, len(self.constants), seed, report)
         found = report.tolist()
         if found[p.PROBLEM]:
             shape = described[found[p.PROBLEM_IMAGE], 1:4].tolist()
@@ -99,7 +100,13 @@ class Compiled:
             output = _empty((len(drawn.results), *shape), depth)
         else:
             output = _empty((drawn.output_bytes,), t.BYTE)
-        _kernel("execute")(drawn.table.tobytes(), len(self.constants), b"", 0, output.data_ptr())
+        contents, first = drawn.table.tobytes(), len(self.constants)
+        if drawn.output_bytes < _SHARED_BYTES or torch.get_num_threads() == 1:
+            _kernels("execute").execute(
+                contents, first, len(drawn.table), b"", 0, output.data_ptr()
+            )
+        else:
+            _execute_on_team(contents, first, output)
         if drawn.alike:
             return output
         images = []
@@ -108,6 +115,14 @@ class Compiled:
             end = start + channels * height * width * dtype.itemsize
             images.append(output[start:end].view(dtype).view(channels, height, width))
         return images
+
+
+def _execute_on_team(contents: bytes, first: int, output: torch.Tensor) -> None:
+    team = import_kernels("torchpace.kernels.team").current_team()
+    unfinished = np.zeros(team.size, np.bool_)
+    _kernels("shared").execute_on_team(team, contents, first, b"", output.data_ptr(), unfinished)
+    if unfinished.any():
+        raise MemoryError
 
 
 def _suits_kernel(tensor: torch.Tensor) -> bool:

@@ -136,7 +136,7 @@ def _warp(images: Tensor, rows: Rows) -> Tensor:
     by_x, by_y, start = rows.send(matrix / [[width / 2], [height / 2]]).unbind(-1)
     grid = x * by_x + y * by_y + start
     if perspective:
-        grid = grid / (x * rows.each(6) + y * rows.each(7) + 1) - 1
+        grid = (grid / (x * rows.each(6) + y * rows.each(7) + 1) - 1).nan_to_num(-3).clamp(-3, 3)
     marked = torch.cat([images, torch.ones_like(images[:, :1])], 1)
     sampled = F.grid_sample(marked, grid, "bilinear" if smooth else "nearest", align_corners=False)
     images, cover = sampled[:, :-1], sampled[:, -1:]

@@ -105,7 +105,7 @@ class Translation:
 
 def _interpolation(transform: Any, *allowed: str) -> int:
     mode = transform.interpolation
-    name = _PILLOW_FILTERS.get(mode) if isinstance(mode, int) else getattr(mode, "value", mode)
+    name = _PILLOW_FILTERS.get(mode, "") if isinstance(mode, int) else getattr(mode, "value", mode)
     if name not in (allowed or t.INTERPOLATIONS):
         raise Untranslatable
     return t.INTERPOLATIONS[name]
@@ -113,7 +113,7 @@ def _interpolation(transform: Any, *allowed: str) -> int:
 
 def _sizes(values: Any, least: int = 1) -> list[int]:
     values = values if isinstance(values, Sequence) else [values]
-    if not all(isinstance(value, numbers.Integral) and value >= least for value in values):
+    if not all(isinstance(value, numbers.Integral) and int(value) >= least for value in values):
         raise Untranslatable
     return [*map(int, values)]
 

@@ -49,6 +49,8 @@ def _random_map(state: Any, step: int, a: Any, height: int, width: int, out: Any
         right, bottom = width - 1.0, height - 1.0
         moved = out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7]
         coefficients = _homography(moved, (0.0, 0.0, right, 0.0, right, bottom, 0.0, bottom))
+        if not math.isfinite(coefficients[0] + coefficients[4]):  # three corners in a line
+            coefficients = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0
     else:
         angle, scale = between(state, a[2], a[3]), between(state, a[6], a[7])
         shift = (

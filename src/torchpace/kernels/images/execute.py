@@ -42,17 +42,17 @@ def _erase(image: View, table: Any, a: Any, depth: int, state: Any) -> None:
 
 
 @kernel
-def execute(contents: bytes, first_row: int, pixels: bytes, source: int, output: int) -> None:
-    """`first_row` is where the table's constants end.
+def execute(contents: bytes, first: int, end: int, pixels: bytes, source: int, output: int) -> None:
+    """Run the table's rows between two places in it.
 
     Sources count from `pixels`, or if that is empty from `source`; targets count from `output`.
     """
     start = v.address_of(contents)
-    table, end = v.doubles_at(start), start + len(contents)
+    table = v.doubles_at(start)
     bookkeeping = views.allocate(views.SCRATCH_BYTES, 1)
     scratch = v.integers_at(bookkeeping)
     image, editable, written = View(0, 0, 0, 0, 0, 0, 0, 0), False, False
-    for address in range(start + 8 * first_row, end, 8 * t.ROW):
+    for address in range(start + 8 * first, start + 8 * end, 8 * t.ROW):
         row, a = v.doubles_at(address), v.doubles_at(address + 8 * t.ARGUMENTS)
         operation, depth, is_v2 = int(row[t.OPERATION]), int(row[t.DEPTH]), row[t.IS_V2] != 0
         at, item_bytes, channels, height, width, plane, pitch, step = image

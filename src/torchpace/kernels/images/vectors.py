@@ -127,7 +127,7 @@ def transpose(builder: Any, source: Any, source_pitch: Any, target: Any, target_
             builder.store(row, at(target, target_pitch, column + y, 0, RUN), align=4)
 
 
-def _emit_places(builder: Any, address: Any, pitch: Any, y: Any, x: Any, pointee: Any) -> list[Any]:
+def _emit_places(builder: Any, pointee: Any, address: Any, pitch: Any, y: Any, x: Any) -> list[Any]:
     whole = ir.VectorType(_INT, LANES)
     one = builder.insert_element(whole(ir.Undefined), builder.trunc(pitch, _INT), _INT(0))
     rows = builder.mul(builder.fptosi(y, whole), _shuffle(builder, [0] * LANES, one))
@@ -142,7 +142,7 @@ def _emit_places(builder: Any, address: Any, pitch: Any, y: Any, x: Any, pointee
 def gather(builder: Any, address: Any, pitch: Any, y: Any, x: Any) -> Any:
     """Each lane's pixel of a plane."""
     found = _VECTOR(ir.Undefined)
-    for lane, place in enumerate(_emit_places(builder, address, pitch, y, x, _FLOAT)):
+    for lane, place in enumerate(_emit_places(builder, _FLOAT, address, pitch, y, x)):
         found = builder.insert_element(found, builder.load(place), _INT(lane))
     return found
 
@@ -153,7 +153,7 @@ def gather_pairs(context: Any, address: Any, pitch: Any, y: Any, x: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = ir.VectorType(ir.DoubleType(), LANES)(ir.Undefined)
-        for lane, place in enumerate(_emit_places(builder, *values, ir.DoubleType())):
+        for lane, place in enumerate(_emit_places(builder, ir.DoubleType(), *values)):
             pairs = builder.insert_element(pairs, builder.load(place, align=4), _INT(lane))
         pixels = builder.bitcast(pairs, ir.VectorType(_FLOAT, 2 * LANES))
         sides = [_shuffle(builder, range(side, 2 * LANES, 2), pixels) for side in (0, 1)]

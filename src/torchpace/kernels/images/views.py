@@ -16,6 +16,7 @@ from torchpace.kernels.jit import routine
 SLACK = 4 * LANES  # floats that may be read or written past the end of scratch memory
 SCRATCH_BYTES = 8 * 8  # a block's address and size for each of three, then whose turn it is
 allocate = types.ExternalFunction("PyMem_RawCalloc", types.intp(types.intp, types.intp))
+allocate_unzeroed = types.ExternalFunction("PyMem_RawMalloc", types.intp(types.intp))
 release = types.ExternalFunction("PyMem_RawFree", types.void(types.intp))
 
 
@@ -35,7 +36,9 @@ def working_memory(scratch: Any, block: int, floats: int) -> int:
     """The address of one of three blocks, which grow as needed and last for the whole call."""
     if scratch[2 * block + 1] < floats:
         release(scratch[2 * block])
-        scratch[2 * block] = allocate(floats + SLACK + LANES, 4)
+        size = 4 * (floats + SLACK + LANES)
+        # Stray denormals in the slack are slow on some CPUs, which shows only on small images.
+        scratch[2 * block] = allocate(size, 1) if size < 1 << 17 else allocate_unzeroed(size)
         scratch[2 * block + 1] = floats
         if not scratch[2 * block]:
             raise MemoryError

@@ -165,8 +165,8 @@ class _Unpickler(pickle.Unpickler):
         self, index: bytes, storage: Callable[..., Any], tensor: Callable[..., Any]
     ) -> None:
         # It reads instruction by instruction from a file that it cannot peek into.
-        super().__init__(io.BufferedReader(io.BytesIO(index), 1 << 20))  # type: ignore[type-var]
-        self.persistent_load = storage  # type: ignore[method-assign, assignment]
+        super().__init__(io.BufferedReader(io.BytesIO(index), 1 << 20))
+        self.persistent_load = storage  # type: ignore[method-assign]
         self.names = {
             ("torch._utils", "_rebuild_tensor_v2"): tensor,
             ("collections", "OrderedDict"): OrderedDict,

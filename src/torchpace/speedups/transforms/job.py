@@ -20,7 +20,7 @@ _ROWS = [
     for count in range(t.ROW - t.ARGUMENTS + 1)
 ]
 _FIRST_CONSTANTS = struct.pack(f"{len(t.FIRST_CONSTANTS)}d", *t.FIRST_CONSTANTS)
-_DEPTHS = {torch.float32: t.FLOAT, torch.uint8: t.BYTE, Image: t.PIL}
+DEPTHS = {torch.float32: t.FLOAT, torch.uint8: t.BYTE, Image: t.PIL}
 _TARGETS = [
     [_ROWS[5](t.TARGET, depth, 0, 0, 0, 0, 0, 0, interleaved) for interleaved in (False, True)]
     for depth in (t.FLOAT, t.BYTE, t.PIL)
@@ -51,7 +51,7 @@ class Source(NamedTuple):
 
 @functools.lru_cache(maxsize=256)
 def _source(kind: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Source:
-    if kind not in _DEPTHS:
+    if kind not in DEPTHS:
         raise Unsupported(f"{kind} images")
     if len(shape) != 3:
         raise Unsupported("a tensor that is not one [C, H, W] image")
@@ -61,8 +61,8 @@ def _source(kind: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Sour
         raise Unsupported("an image with unusual strides")
     if height < 2 or width < 2 or not 0 < channels * height * width <= _MOST_VALUES:
         raise Unsupported
-    row = _ROWS[7](t.SOURCE, _DEPTHS[kind], 0, 0, 0, *shape, *strides)
-    return Source(_DEPTHS[kind], channels, height, width, interleaved, pitch != width * step, row)
+    row = _ROWS[7](t.SOURCE, DEPTHS[kind], 0, 0, 0, *shape, *strides)
+    return Source(DEPTHS[kind], channels, height, width, interleaved, pitch != width * step, row)
 
 
 def _pil_source(mode: str, size: tuple[int, int]) -> Source:
@@ -157,10 +157,11 @@ class Job:
             address = output.data_ptr()
         pixels = image.tobytes() if source.depth == t.PIL else b""
         table = self.constants + self.rows + _TARGETS[depth][interleaved and channels > 1]
-        KERNELS.module.execute(table, len(self.constants) >> 3, pixels, self.address, address)
+        first, end = len(self.constants) >> 3, len(table) >> 3
+        KERNELS.module.execute(table, first, end, pixels, self.address, address)
         if depth != t.PIL:
             return output
-        picture = Image.frombytes(image.mode, (width, height), memory)  # type: ignore[arg-type]
+        picture = Image.frombytes(image.mode, (width, height), memory)
         if self.keeps_info:
             picture.info = image.info.copy()
         return picture

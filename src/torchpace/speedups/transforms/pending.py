@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision.transforms import functional as v1_functional
 
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.transforms.job import Gain, Job
+from torchpace.speedups.transforms.job import DEPTHS, Gain, Job
 from torchpace.speedups.transforms.shortcuts import SHORTCUTS
 
 _OPERATIONS: dict[str, tuple[Any, Any]] = {}
@@ -39,6 +39,7 @@ class Pending:
         if self.wrapper and not is_v2:
             return False
         if type(self.image) is torch.Tensor:
+            self.refused |= not (self.image.is_cpu and self.image.dtype in DEPTHS)
             return self.image.ndim >= 3
         return isinstance(self.image, Image.Image)
 
@@ -53,7 +54,7 @@ class Pending:
         return self.image.mode == "L" if self.is_pil else self.image.shape[-3] == 1
 
     @property
-    def size(self) -> tuple[int, int]:
+    def size(self) -> Any:
         if self.job:
             return self.job.height, self.job.width
         return self.image.shape[-2:] if type(self.image) is torch.Tensor else self.image.size[::-1]

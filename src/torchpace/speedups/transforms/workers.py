@@ -17,7 +17,7 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
 class _ImageKernels(LazyKernels):
     def prepare(self, module: Any) -> None:
-        module.execute(b"", 0, b"", 0, 0)
+        module.execute(b"", 0, 0, b"", 0, 0)
 
 
 KERNELS = _ImageKernels("torchpace.kernels.images.execute")
@@ -27,7 +27,7 @@ _CAUTION = 8  # a worker that is not sure to gain waits this much longer
 
 def has_earned_kernels(saved_us: float) -> bool:
     """Count a call that the kernels would have sped up, and load them if it is time."""
-    worker = get_worker_info()
+    worker: Any = get_worker_info()
     if worker is not None:
         items = len(worker.dataset) / worker.num_workers if _has_length(worker.dataset) else 0
         saved_us = LOAD_AFTER_US if items * saved_us >= 2 * LOAD_AFTER_US else saved_us / _CAUTION
