@@ -305,7 +305,7 @@ def saving(hit):
 @case("recompiles", 10)
 def recompiles(hit):
     compiling = Part((*FORWARD[:2], library("torch._dynamo.convert_frame", "_compile")), 0.6)
-    return job(process(compiling, tally(tallies.COMPILED_FRAMES, 1, 8 if hit else 1)))
+    return job(process(compiling, tally(tallies.COMPILED_GRAPHS, 1, 8 if hit else 1)))
 
 
 @case("hot-line", 13)

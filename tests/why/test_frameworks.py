@@ -86,7 +86,7 @@ def whole_step(batch):
 for batch in torch.utils.data.DataLoader(torch.randn(40, 8), 4):
     compiled(batch).sum().backward()
     whole_step(batch)
-print(dict(counters["frames"]), dict(counters["stats"]), sum(counters["graph_break"].values()))
+print(dict(counters["stats"]), sum(counters["graph_break"].values()))
 print(model[0].weight.tolist())
 """
 

@@ -47,6 +47,8 @@ class Job:
         launch = next((log.all(Launch)[0] for log in recording.launches), None)
         self.name = launch.name if launch else "this process"
         self.directory = launch.directory if launch else ""
+        target = launch.target if launch else ""
+        self.run_command = f"torchpace run {target}" if target else "torchpace.accelerate()"
         self.source = self.trainers[0].source if self.trainers else None
 
     @functools.cached_property

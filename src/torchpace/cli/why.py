@@ -96,16 +96,15 @@ def _report(recording: Recording, json: Path | None, trace: bool) -> None:
 
 
 def open_log(command: Command, out: Path | None) -> LaunchLog:
+    about = (command.name, command.option_names, command.target)
     try:
-        return LaunchLog(out or Path(_DEFAULT_OUT), command.name, command.option_names)
+        return LaunchLog(out or Path(_DEFAULT_OUT), *about)
     except OSError as error:
         problem = f"{out or _DEFAULT_OUT} cannot be written: {error.strerror}."
         if out:
             raise Failure(f"{problem} The script was not started.") from error
     try:
-        log = LaunchLog(
-            Path(tempfile.mkdtemp(prefix="torchpace-")), command.name, command.option_names
-        )
+        log = LaunchLog(Path(tempfile.mkdtemp(prefix="torchpace-")), *about)
     except OSError as error:
         raise Failure(f"{problem} Choose another folder with --out.") from error
     _say(f"{problem} Recording in {log.folder} instead.")

@@ -21,7 +21,7 @@ class Compiling:
     def __init__(self, recorder: Recorder, models: Models) -> None:
         self._recorder, self._module_calls = recorder, models.calls
         self._in_use = False
-        self._frames = 0
+        self._graphs = 0
         # As it is imported, Dynamo notes what an unpatched call looks like.
         before_import("torch._dynamo", models.calls.remove)
         when_imported("torch._dynamo", recorder.guarded(self._dynamo_imported, "torch.compile"))
@@ -49,10 +49,10 @@ class Compiling:
         self._recorder.on_flush.append(self._recorder.guarded(self._count, "compile counts"))
 
     def _count(self) -> None:
-        frames = self._dynamo.utils.counters.get("frames", {}).get("total", 0)
-        if frames > self._frames:
-            self._recorder.tally(tallies.COMPILED_FRAMES, 0, frames - self._frames)
-        self._frames = frames
+        graphs = self._dynamo.utils.counters.get("stats", {}).get("unique_graphs", 0)
+        if graphs > self._graphs:
+            self._recorder.tally(tallies.COMPILED_GRAPHS, 0, graphs - self._graphs)
+        self._graphs = graphs
 
 
 def _codes_in(namespace: Any, module: str) -> Iterator[CodeType]:

@@ -67,7 +67,9 @@ class Recorder:
         self._tallies: dict[tuple[str, int, int], list[float]] = {}
         self._noted: set[tuple[str, object]] = set()
         self._usage_due, self._source = 0.0, self.timeline.source
-        self._unwritten: deque[Any] = deque([self._header()])
+        self._unwritten: deque[Any] = deque()
+        self._header = [self._describe()]
+        self._look_at_usage = self.guarded(self._add_usage, "resources")
         if not forked:
             gc.callbacks.append(self._on_collection)
         # Not a threading.Thread: scripts list, count and join those.
@@ -130,10 +132,11 @@ class Recorder:
             first_step = self._source != self.timeline.source
             if everything or first_step or (windows and perf_counter() >= self._usage_due):
                 self._source = self.timeline.source
-                self._add_usage()
+                self._look_at_usage()
             records = [self._unwritten.popleft() for _ in range(len(self._unwritten))]
-            if windows or records:
-                self._writer.write([*self._tree.additions(), *records, *windows])
+            if windows or records or self._header:
+                self._writer.write([*self._header, *self._tree.additions(), *records, *windows])
+                self._header = []
             if self._writer.error:
                 self._give_up(self._writer.error)
 
@@ -171,7 +174,7 @@ class Recorder:
         )
         self._usage_due = began + min((time.thread_time() - began_cpu_s) / _USAGE_BUDGET, 5)
 
-    def _header(self) -> Process:
+    def _describe(self) -> Process:
         return Process(
             FORMAT,
             self._host,

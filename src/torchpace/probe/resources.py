@@ -40,6 +40,8 @@ class Resources:
         fields = _process_counters()
         fields.update(collection_s=round(self._collection_s, 4), cpus=len(allowed_cpus()))
         threads_ended = False
+        if sys.platform != "linux":
+            return fields
         with contextlib.suppress(OSError):  # no /proc, or no descriptor left to read it with
             threads_ended = self._read_threads(fields, training_thread)
             resident_pages = _read("/proc/self/statm").split()[1:2]

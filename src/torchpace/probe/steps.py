@@ -14,6 +14,7 @@ from torchpace.recording.schema import BACKWARD, EVALUATION, OPTIMIZER, TRAINING
 
 _OPTIMIZERS_NOTED = 16
 _SETTLED_STEPS = 64
+_graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)  # from torch 2.0
 _REGISTER_HOOK = "register_optimizer_step_post_hook"
 _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
@@ -129,7 +130,7 @@ class Steps:
 
 
 def in_backward() -> bool:
-    return torch._C._current_graph_task_id() != -1
+    return _graph_task() != -1
 
 
 def _first_argument(first: Any, *_: Any, **__: Any) -> Any:

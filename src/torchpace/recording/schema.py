@@ -29,6 +29,7 @@ class Launch:
     directory: str
     host: str
     started_at: float  # Unix time
+    target: str = ""  # what followed `why`, with "..." for its arguments; empty under watch()
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def check(job: Job) -> Iterator[Finding]:
     if has_many:
         what = f"Sending {loader.tensors:,} separate tensors to each worker"
         advice = (
-            f"torchpace run {job.name}    (packs them into a few shared blocks)\n"
+            f"{job.run_command}    (packs them into a few shared blocks)\n"
             "Or keep them in one tensor: self.images = torch.stack(images)"
         )
     else:

@@ -35,7 +35,7 @@ def check(job: Job) -> Iterator[Finding]:
     advice = {
         "data": 'torchpace.DataLoader(..., workers="auto", pin_memory=True)',
         "other": "Move this line's work out of the step, or onto the GPU.",
-        "optimizer": f"torchpace run {job.name}    (a fused optimizer)",
+        "optimizer": f"{job.run_command}    (a fused optimizer)",
     }[phase]
     if job.steps.phases[phase] < 0.5 * (1 - busy):
         phase, advice = "forward", _LAUNCH_BOUND

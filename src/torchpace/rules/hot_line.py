@@ -34,7 +34,7 @@ def check(job: Job) -> Iterator[Finding]:
         yield finding(
             f"Unfused {optimizer.text} over {optimizer.number / 1e6:.0f} million weights "
             f"takes {share:.0%} of the time",
-            f"torchpace run {job.name}\nOr: torch.optim.{optimizer.text}(..., fused=True)",
+            f"{job.run_command}\nOr: torch.optim.{optimizer.text}(..., fused=True)",
             share,
             stepping.top_line,
         )
@@ -107,9 +107,7 @@ def _advice(job: Job, profile: Profile) -> str:
         where = f", which is busiest at {job.shown(busiest.file)}:{busiest.line}" if busiest else ""
         return f"It waits for another thread{where}. Make that work faster, or start it earlier."
     if profile.within("torchvision.transforms").seconds > 0.5 * profile.seconds:
-        return (
-            f"torchpace run {job.name}\nOr, on a whole batch: torchpace.batched(transform)(images)"
-        )
+        return f"{job.run_command}\nOr, on a whole batch: torchpace.batched(transform)(images)"
     if (profile.interpreter_s or 0) > 0.6 * profile.seconds:
         return (
             "It runs in the Python interpreter. Do it on whole tensors, or once outside the loop."

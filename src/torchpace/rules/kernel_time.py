@@ -46,7 +46,7 @@ def check(job: Job) -> Iterator[Finding]:
             return
         yield finding(
             f"Faulting in fresh memory takes {share:.0%} of the CPU time",
-            f"torchpace run {job.name}    (an allocator that keeps its pages)",
+            f"{job.run_command}    (an allocator that keeps its pages)",
             share,
             at,
             evidence=f"{faults / steps:,.0f} page faults {per}",
@@ -54,7 +54,7 @@ def check(job: Job) -> Iterator[Finding]:
     elif share >= _SMALLEST_SHARE and not job.gpu:
         yield finding(
             f"The kernel takes {share:.0%} of the CPU time, in spinning threads or system calls",
-            f"torchpace run {job.name}\nOr try fewer threads: torch.set_num_threads(1)",
+            f"{job.run_command}\nOr try fewer threads: torch.set_num_threads(1)",
             share,
             at,
             evidence=f"only {faults / steps:,.0f} page faults {per}",

@@ -50,7 +50,7 @@ def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
     if major >= _FIRST_WITH_THEM and used < 0.25 * eligible:
         share = (eligible - used) * traces.kernel_share
         yield finding(
-            f"Kernels that could use Tensor Cores and do not take {share:.0%} of each step",
+            f"Kernels that leave the Tensor Cores unused take {share:.0%} of each step",
             _advice(major),
             share,
         )

@@ -66,7 +66,7 @@ def check(job: Job) -> Iterator[Finding]:
     elif excess > 0:
         each = f"Each of {len(local)} processes starts" if local[1:] else "torch starts"
         summary = f"{each} {counted(max(threads), 'thread')} {on_cores}"
-        advice = f"torchpace run {job.name}\nOr, in each process: torch.set_num_threads({fair})"
+        advice = f"{job.run_command}\nOr, in each process: torch.set_num_threads({fair})"
     elif pools:
         summary = f"Each loader worker runs a thread pool of its own {on_cores}"
         advice = "worker_init_fn=lambda _: threadpoolctl.threadpool_limits(1)"

@@ -1,7 +1,7 @@
 """torch.compile keeps compiling after the first step.
 
 ## What it measures
-The sampled time inside the compiler during the loop, and the number of frames that it compiled.
+The sampled time inside the compiler during the loop, and the number of graphs that it compiled.
 
 ## Fix
 Keep shapes and Python values steady, or compile with `dynamic=True`.
@@ -17,14 +17,14 @@ from torchpace.rules.engine.wording import counted, finding
 
 def check(job: Job) -> Iterator[Finding]:
     compiling = job.loop.within("torch._dynamo.convert_frame")
-    frames = sum(
+    graphs = sum(
         tally.total
         for usage in job.trainers[0].usages[1:]
         for tally in usage.tallies
-        if tally.name == tallies.COMPILED_FRAMES
+        if tally.name == tallies.COMPILED_GRAPHS
     )
     # One more compile, for dynamic shapes or for evaluation, is how it is meant to work.
-    if frames > 2:
+    if graphs > 2:
         share = job.share(compiling.seconds)
         yield finding(
             f"torch.compile compiles again and again, which takes {share:.0%} of the time",
@@ -32,7 +32,7 @@ def check(job: Job) -> Iterator[Finding]:
             "tensors. TORCH_LOGS=recompiles names what changed.",
             share,
             compiling.top_line,
-            evidence=f"{counted(frames, 'compile')} after the first step",
+            evidence=f"{counted(graphs, 'compile')} after the first step",
             explains=["slowdown", "kernel-time", "per-step-chore", "memory-growth"],
             covers=compiling,
         )

@@ -90,7 +90,7 @@ def _cause(job: Job, work: Profile, loader: Loader, is_off_cpu: bool) -> tuple[s
     if part(work.within("torchvision.transforms")) > 0.4:
         return (
             "Augmenting one image at a time",
-            f"torchpace run {job.name}    (same random draws, same images)\n"
+            f"{job.run_command}    (same random draws, same images)\n"
             "Or transform whole batches: torchpace.DataLoader(..., batch_transform=transform)",
         )
     if part(work.within("pandas")) > 0.4:
@@ -100,7 +100,7 @@ def _cause(job: Job, work: Profile, loader: Loader, is_off_cpu: bool) -> tuple[s
             "self.x = self.df[columns].to_numpy(dtype=np.float32)",
         )
     if part(work.where(_is_in_users_dataset)) < 0.3:
-        return "Fetching and collating samples one at a time", f"torchpace run {job.name}"
+        return "Fetching and collating samples one at a time", job.run_command
     advice = "Do what is the same on every epoch once, in __init__."
     if not loader.is_ours:
         advice += '\nSpread the rest over free cores: torchpace.DataLoader(..., workers="auto")'

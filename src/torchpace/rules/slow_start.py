@@ -55,7 +55,7 @@ def check(job: Job) -> Iterator[Finding]:
                 advice,
                 share,
                 profile.top_line,
-                evidence=parts(profile.by(callee_name), whole_s),
+                evidence=parts(profile.by(callee_name), whole_s) if profile is own else "",
             )
 
 

@@ -47,7 +47,7 @@ def check(job: Job) -> Iterator[Finding]:
     whole_layer = f"nn.{layer.name.removesuffix('Cell')}"
     yield finding(
         f"The {layer.name} runs one time step at a time, and takes {share:.0%} of the time",
-        f"torchpace run {job.name}    (a compiled recurrence)"
+        f"{job.run_command}    (a compiled recurrence)"
         if stepwise
         else f"Pass the whole sequence to {whole_layer} in one call, then use torchpace run.",
         share,

@@ -48,7 +48,7 @@ def check(job: Job) -> Iterator[Finding]:
         runtime, chosen = job.note(notes.OPENMP), job.note(notes.SET_THREADS)
         yield finding(
             f"OpenMP destroys and creates up to {counted(births / steps, 'thread')} a step",
-            f"torchpace run {job.name}    (an OpenMP runtime that keeps its threads)",
+            f"{job.run_command}    (an OpenMP runtime that keeps its threads)",
             share,
             chosen.site if chosen else job.loop.phase("forward").top_line,
             evidence=f"a team of {threads} on {runtime and runtime.text or 'OpenMP'} "

@@ -42,7 +42,7 @@ def _in_convolutions(job: Job) -> Iterator[Finding]:
     share = job.share(job.loop.phase("forward", "backward").seconds * min(wasted_s / forward_s, 1))
     yield finding(
         f"Convolutions multiply the padding around tiny maps, about {share:.0%} of the time",
-        f"torchpace run {job.name}    (skips those taps)\nOr downsample small images less.",
+        f"{job.run_command}    (skips those taps)\nOr downsample small images less.",
         share,
         layers[0].site,
         evidence=f"{counted(len(layers), 'layer')} with most taps outside the map",

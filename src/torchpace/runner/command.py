@@ -2,7 +2,9 @@
 
 import os
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ class BadCommand(Exception):
 class Command:
     argv: tuple[str, ...]
     name: str  # the script, module or program, for titles
+    target: str = ""  # as typed, with "..." in place of the arguments
 
     @property
     def option_names(self) -> list[str]:
@@ -29,7 +32,7 @@ def parse_command(words: list[str]) -> Command:
     """`SCRIPT ARGS`, `-m MODULE ARGS` or `-- ANY COMMAND`."""
     match words:
         case ["-m", module, *_]:
-            return Command((sys.executable, *words), module)
+            return Command((sys.executable, *words), module, _typed(words, 2))
         case ["--", program, *arguments]:
             found = shutil.which(program)
             if not found and program.endswith(".py"):
@@ -39,11 +42,17 @@ def parse_command(words: list[str]) -> Command:
             scripts = [word for word in arguments if word.endswith(".py") and os.path.isfile(word)]
             # Windows looks in our own interpreter's folder before PATH, so say which we mean.
             start = found if sys.platform == "win32" else program
-            return Command((start, *arguments), Path(scripts[0] if scripts else program).name)
+            name = Path(scripts[0] if scripts else program).name
+            return Command((start, *arguments), name, _typed(words, 2))
         case [script, *_] if not script.startswith("-"):
             _check_script(script)
-            return Command((sys.executable, *words), Path(script).name)
+            return Command((sys.executable, *words), Path(script).name, _typed(words, 1))
     raise BadCommand("Say what to run: SCRIPT ARGS, -m MODULE ARGS, or -- ANY COMMAND.")
+
+
+def _typed(words: list[str], kept: int) -> str:
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(words[:kept]) + " ..." * bool(words[kept:])
 
 
 def _check_script(script: str) -> None:

@@ -16,7 +16,7 @@ _LOADS_PER_AGE = 400  # readings thin out with age, as the probe's windows do
 
 
 class LaunchLog:
-    def __init__(self, parent: Path, name: str, option_names: list[str]) -> None:
+    def __init__(self, parent: Path, name: str, option_names: list[str], target: str = "") -> None:
         """Makes a new folder under `parent`, so that no earlier recording is touched."""
         host = platform.node()
         label = re.sub(r"[^\w.-]", "_", f"{Path(name).stem}-{host}")
@@ -27,7 +27,9 @@ class LaunchLog:
         (self.folder / ".gitignore").write_text("*\n")
         self._writer = Writer(str(self.folder), LAUNCH_FILE)
         self._began = time.time()
-        self._writer.write([Launch(FORMAT, name, option_names, os.getcwd(), host, self._began)])
+        self._writer.write(
+            [Launch(FORMAT, name, option_names, os.getcwd(), host, self._began, target)]
+        )
         if self._writer.error:
             raise self._writer.error
         self._gpus: GpuMeter | None = None
