@@ -11,6 +11,7 @@ from torchpace.tune.proof import Proof
 from torchpace.tune.search import Search
 
 FALLING = [(8, 2.0 - step / 40) for step in range(30)]
+STOCK = Pace(0.01, losses=FALLING)
 
 
 def change(name, promise=0.5, **options):
@@ -59,11 +60,11 @@ class SimulatedLab:
 
 def searched(lab, changes, allowed=()):
     search = Search(lab, lambda pace, plan: changes, resized, allowed, lambda line: None)
-    return search, Proof(search, Pace(0.01, losses=FALLING))
+    return search, Proof(search, STOCK)
 
 
 def tuned(lab, changes, allowed=()):
     search, proof = searched(lab, changes, allowed)
-    search.run()
+    search.run(STOCK)
     proof.run()
     return proof.tuning([], search.pending(lambda change: True), "simulated")

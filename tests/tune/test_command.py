@@ -13,11 +13,15 @@ from torchpace.tune.sandbox import find_sandbox
 TRAINING = """
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader
+
+class Noise:
+    __len__ = lambda self: 400
+    __getitem__ = lambda self, index: torch.randn(4)
 
 model = nn.Linear(4, 1)
 for epoch in range(100_000):
-    for x, in DataLoader(TensorDataset(torch.randn(400, 4)), batch_size=4, shuffle=True):
+    for x in DataLoader(Noise(), batch_size=4, shuffle=True):
         model(x).square().mean().backward()
         with torch.no_grad():
             model.weight -= 0.01 * model.weight.grad

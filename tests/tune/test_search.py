@@ -3,7 +3,7 @@ import math
 import pytest
 from scipy import stats
 
-from tests.tune.simulation import FALLING, SimulatedLab, change, resized, searched, tuned
+from tests.tune.simulation import FALLING, STOCK, SimulatedLab, change, resized, searched, tuned
 from torchpace.report.tuning_text import summary
 from torchpace.trial.records import Facts
 from torchpace.tune.intervals import MOST_PAIRS, gain_of
@@ -103,7 +103,7 @@ def test_compiling_has_to_pay_back(compile_s, is_kept):
 @pytest.mark.parametrize(
     ("speedups", "tried", "chosen"),
     [
-        ({32: 2, 64: 2.5, 128: 2.55, 256: 9}, [8, 32, 64, 128], 64),
+        ({32: 0.9, 64: 2.5, 128: 2.55, 256: 2.4}, [8, 32, 64, 128, 256], 64),
         ({16: 1.5, 32: None}, [8, 16, 32], 16),
     ],
 )
@@ -111,7 +111,7 @@ def test_the_batch_size_is_the_smallest_of_the_fastest_and_survives_running_out_
     speedups, tried, chosen
 ):
     def effect(plan):
-        return (speedups[plan["batch-size"]["to"]] or Failed(OUT_OF_MEMORY)) if plan else 1
+        return (speedups.get(plan["batch-size"]["to"]) or Failed(OUT_OF_MEMORY)) if plan else 1
 
     first = resized(Pace(1, facts=Facts(batch_size=8)), 16)
     tuning = tuned(SimulatedLab(effect, noise=0.001), [first], ["batch-size"])
@@ -135,7 +135,7 @@ def test_an_interruption_keeps_what_was_proven_and_claims_no_figure():
 
     search, proof = searched(SimulatedLab(effect), [change("a"), change("later")])
     with pytest.raises(KeyboardInterrupt):
-        search.run()
+        search.run(STOCK)
     tuning = proof.tuning([], [], "simulated")
     assert names(tuning.kept) == ["a"] and tuning.kept[0].gain.is_proven
     assert tuning.speedup is None and tuning.was_cut_short

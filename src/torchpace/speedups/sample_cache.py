@@ -50,5 +50,5 @@ def install(speedup: Speedup) -> None:
         stock_fetcher(fetcher, cached, *args)
 
     speedup.undo.callback(setattr, DataLoader, "__iter__", stock_iter)
-    DataLoader.__iter__ = new_pass  # type: ignore[method-assign, assignment]
+    DataLoader.__iter__ = new_pass  # type: ignore[method-assign]
     speedup.replace(_MapDatasetFetcher, "__init__", new_fetcher)

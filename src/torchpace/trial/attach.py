@@ -30,7 +30,7 @@ def attach(settings: Settings) -> None:
     def start(torch: ModuleType) -> None:
         torch.manual_seed(SEED)
         meter = importlib.import_module("torchpace.trial.hooks").install(orders)
-        meter.gate.on_arrival.append(lambda: (gc.set_threshold(*thresholds), gc.collect()))
+        meter.gate.on_arrival += [lambda: gc.set_threshold(*thresholds), gc.collect]
 
     random.seed(SEED)
     when_imported("numpy.random", lambda numpy_random: numpy_random.seed(SEED))

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import sys
+import weakref
 from collections import UserDict
 from multiprocessing.process import BaseProcess
 from time import perf_counter
@@ -14,9 +15,11 @@ from typing import Any, Callable
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, dataloader
+from torch.utils.data._utils import fetch
 
 from torchpace.probe.steps import Cycle
 from torchpace.recording.schema import BACKWARD, BATCH, MODEL_CALL, OPTIMIZER
+from torchpace.speedups.planned.draws import generator_states
 from torchpace.trial.meter import Meter
 from torchpace.trial.records import Orders
 
@@ -27,6 +30,7 @@ _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 def install(orders: Orders) -> Meter:
     meter = Meter(orders)
     _watch_loaders(meter)
+    _watch_first_fetch(meter)
     _watch_first_model(meter)
     _watch_learning(meter)
     if orders.nudge:
@@ -62,7 +66,8 @@ def _watch_loaders(meter: Meter) -> None:
         iterator = stock(loader)
         meter.began_pass(perf_counter() - began)
         facts = meter.facts
-        facts.dataset, facts.workers = type(loader.dataset).__name__, int(loader.num_workers)
+        facts.dataset = type(loader.dataset).__name__
+        facts.workers = int(getattr(iterator, "_num_workers", 0))
         facts.is_stream = isinstance(loader.dataset, IterableDataset)
         facts.batch_size, facts.epoch_steps = loader.batch_size, None
         forks = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
@@ -83,6 +88,20 @@ def _watch_loaders(meter: Meter) -> None:
             raise
         meter.got_batch(_rows(batch, batch_size), perf_counter() - began)
         meter.mark(BATCH)
+        return batch
+
+
+def _watch_first_fetch(meter: Meter) -> None:
+    seen: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    @_around(fetch._MapDatasetFetcher, "fetch")
+    def fetch_batch(stock: Any, fetcher: Any, keys: Any) -> Any:
+        if fetcher in seen:
+            return stock(fetcher, keys)
+        seen.add(fetcher)
+        before = generator_states()
+        batch = stock(fetcher, keys)
+        meter.facts.has_random_samples = before != generator_states()
         return batch
 
 

@@ -40,6 +40,7 @@ class Facts:
     batch_size: int | None = None
     epoch_steps: int | None = None
     workers: int = 0
+    has_random_samples: bool = False  # known only without workers
     restarts_workers: bool = False  # at every epoch
 
 

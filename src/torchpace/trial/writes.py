@@ -24,7 +24,7 @@ from torchpace.trial import records
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_APPEND
 # Audit events that change what exists: the verb, then the places of each path and its dir_fd.
-_CHANGES = {
+_CHANGES: dict[str, tuple[Any, ...]] = {
     "os.remove": ("delete", (0, 1)),
     "os.rmdir": ("delete", (0, 1)),
     "shutil.rmtree": ("delete", (0, 1)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchpace.analysis.job import Job
-from torchpace.recording import notes, tallies
+from torchpace.recording import notes
 from torchpace.recording.schema import Frame, Loader
 from torchpace.recording.tuning import Attempt
 from torchpace.rules.engine.finding import Finding
@@ -25,10 +25,12 @@ NEED_ALLOWING = (
 _DATA_BOUND = 0.04
 _FEWEST_EPOCH_STEPS = 8
 _LONGEST_CACHED_EPOCH_S = 20.0  # a trial of the cache has to see the first epoch out
+_FOLDERS = "torchvision.datasets.folder"
+_OTHER_DRAWS = "random transforms draw other numbers"
 _DEBUG_MODES = {
-    "anomaly": (notes.ANOMALY_ON, tallies.ANOMALY_STEPS),
-    "tracemalloc": (notes.TRACEMALLOC_ON, tallies.TRACEMALLOC_STEPS),
-    "profiler": (notes.PROFILER_ON, tallies.PROFILED_STEPS),
+    "anomaly": notes.ANOMALY_ON,
+    "tracemalloc": notes.TRACEMALLOC_ON,
+    "profiler": notes.PROFILER_ON,
 }
 
 
@@ -70,11 +72,8 @@ class Survey:
         return self.at(note and note.site, edit)
 
     def at_loader(self, edit: str) -> str:
-        fed = (
-            loader.site
-            for loader in self.job.records(Loader)
-            if self.job.tally(tallies.FED_TRAINING, loader.number).events
-        )
+        numbers = self.job.trainers[0].training_loaders if self.job.trainers else set()
+        fed = (loader.site for loader in self.job.records(Loader) if loader.number in numbers)
         return self.at(next(fed, None), edit)
 
     def at_model(self, edit: str) -> str:
@@ -103,10 +102,13 @@ def _process(survey: Survey, pace: Pace) -> Iterator[Change]:
     if pace.processes > 1:
         edit = "torchpace run --off placement"
         yield Change("off", ["placement"], "Processes free to change cores", edit, 0.02)
-    modes = [mode for mode, (_, tally) in _DEBUG_MODES.items() if job.tally(tally).events]
+    modes = [mode for mode, kind in _DEBUG_MODES.items() if job.note(kind)]
     if modes:
-        edits = [survey.at_note(_DEBUG_MODES[mode][0], "remove this line") for mode in modes]
-        title, promise = f"No {' or '.join(modes)}", 0.5 + survey.share("debug-mode") / 2
+        edits = [survey.at_note(_DEBUG_MODES[mode], "remove this line") for mode in modes]
+        title, promise = (
+            f"Debug modes off ({', '.join(modes)})",
+            0.5 + survey.share("debug-mode") / 2,
+        )
         note = "What it would have reported is left empty."
         yield Change("debug-modes", {"off": modes}, title, "\n".join(edits), promise, note)
     if promise := survey.share("denormals"):
@@ -123,36 +125,38 @@ def _loading(survey: Survey, pace: Pace, plan: Mapping[str, Any]) -> Iterator[Ch
     if waiting < _DATA_BOUND and not is_crowded:
         return
     promise = max(waiting, 0.1)
-    if not any(loader.is_ours for loader in survey.job.records(Loader)):
+    is_ours = any(loader.is_ours for loader in survey.job.records(Loader))
+    if not is_ours and "sample-cache" not in plan:
         edit = survey.at_loader("torchpace.DataLoader(...), without num_workers")
-        later = "random transforms draw other numbers"
-        yield Change("batched-loader", dataset, "torchpace.DataLoader", edit, promise, "", later)
-    counts = (
-        {max(share - 1, 1), min(share, 8), max(share // 2, 1)} if waiting >= _DATA_BOUND else set()
-    )
-    for count in sorted(counts | ({0} if facts.workers else set())):
-        setting: dict[str, Any] = {"count": count}
-        if count:
-            setting |= {"persistent": True, "prefetch": 4}
-            setting |= {"pin_memory": True} if facts.device == "cuda" else {}
-        arguments = f"num_workers={count}" + ", persistent_workers=True, prefetch_factor=4" * (
-            count > 0
-        )
-        edit = survey.at_loader(
-            f"DataLoader(..., {arguments}{', pin_memory=True' * ('pin_memory' in setting)})"
-        )
-        title = counted(count, "persistent worker") if count else "No loader workers"
-        later = (
-            "later epochs draw other random numbers"
-            if count
-            else "random transforms draw other numbers"
-        )
-        yield Change("workers", setting | dataset, title, edit, promise, "", later)
+        title = "torchpace.DataLoader"
+        yield Change("batched-loader", dataset, title, edit, promise, acts_later=_OTHER_DRAWS)
+    counts = {0} if facts.workers else set()
+    if waiting >= _DATA_BOUND:
+        counts |= {max(share - 1, 1), min(share, 8), max(share // 2, 1)}
+    yield from (_workers(survey, pace, count, promise) for count in sorted(counts))
     epoch_s = pace.step_s * (facts.epoch_steps or float("inf"))
-    if waiting >= 0.2 and epoch_s <= _LONGEST_CACHED_EPOCH_S and "batched-loader" not in plan:
+    # Of an ImageFolder, the decoding can be kept whatever follows it.
+    may_be_kept = not facts.has_random_samples or survey.job.loop.within(_FOLDERS)
+    is_in_reach = epoch_s <= _LONGEST_CACHED_EPOCH_S and "batched-loader" not in plan
+    if waiting >= 0.2 and may_be_kept and is_in_reach:
         setting = {"megabytes": max(survey.free_bytes // (4 * pace.processes) >> 20, 1)} | dataset
         edit = survey.at_loader("keep each sample in a list the first time that it is made")
-        yield Change("sample-cache", setting, "Samples kept in memory", edit, 0.9 * promise)
+        yield Change("sample-cache", setting, "Samples kept in memory", edit, 1.1 * promise)
+
+
+def _workers(survey: Survey, pace: Pace, count: int, promise: float) -> Change:
+    setting: dict[str, Any] = {"count": count}
+    title, arguments, later = "No loader workers", f"num_workers={count}", _OTHER_DRAWS
+    if count:
+        title, later = counted(count, "persistent worker"), "later epochs draw other random numbers"
+        setting |= {"persistent": True, "prefetch": 4}
+        arguments += ", persistent_workers=True, prefetch_factor=4"
+        if pace.facts.device == "cuda":
+            setting["pin_memory"] = True
+            arguments += ", pin_memory=True"
+    edit = survey.at_loader(f"DataLoader(..., {arguments})")
+    setting["dataset"] = pace.facts.dataset
+    return Change("workers", setting, title, edit, promise, acts_later=later)
 
 
 def _model(survey: Survey, pace: Pace) -> Iterator[Change]:

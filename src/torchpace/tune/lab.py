@@ -42,6 +42,9 @@ class Setup:
     limit_s: float = float("inf")  # from its first step
 
 
+PYTHON, RUN = Setup("python"), Setup("run", {})
+
+
 @dataclass(frozen=True)
 class Failed:
     reason: str
@@ -74,7 +77,7 @@ class Lab:
 
     def cost_s(self, setups: Sequence[Setup]) -> float:
         """An estimate of how long `measure` would take."""
-        usual_s = min(self._timing_s.values(), default=self._window_s)
+        usual_s = self._timing_s.get(RUN.name, self._window_s)
         waves = -(-len(setups) // self.at_once)
         return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in setups)
 
@@ -83,7 +86,7 @@ class Lab:
         settings = Settings(str(recording), watch=True)
         (found,) = self._wave([Setup("survey")], [settings], 0, _SURVEY_WINDOWS * self._window_s)
         if isinstance(found, Pace):
-            self._survey = found
+            self._survey, self._timing_s[PYTHON.name] = found, self._timing_s.pop("survey")
             # Waiting trials would hold a GPU's memory, or another trial's port.
             is_apart = found.processes == 1 or not self._sandbox.has_network
             if found.facts.device == "cpu" and self._sandbox.protects_files and is_apart:
@@ -161,7 +164,9 @@ class Lab:
             if has_ended and trial.child.returncode == 0:
                 pace = window.pace(logs, has_ended=True)
             if pace and (has_ended or refusal or self._is_whole(pace, elapsed_s)):
-                return _unless_faulty(pace, setup, trial)
+                return _stood_down(setup, trial) or pace
+            if window.after_first_epoch and (failed := _stood_down(setup, trial)):
+                return failed
             if refusal or has_ended:
                 # Plain runs that stop after some steps were not stopped by a change of ours.
                 pace = window.pace(logs, has_ended=True) if refusal or not setup.plan else None
@@ -184,7 +189,7 @@ class Lab:
         time.sleep(_LOOK_S)
 
 
-def _unless_faulty(pace: Pace, setup: Setup, trial: Trial) -> Pace | Failed:
+def _stood_down(setup: Setup, trial: Trial) -> Failed | None:
     """A change that stood down was not tried, whatever the trial's pace."""
     entries = read_entries(Path(trial.settings.folder))
     for name in setup.plan or {}:
@@ -192,4 +197,4 @@ def _unless_faulty(pace: Pace, setup: Setup, trial: Trial) -> Pace | Failed:
         reasons = [entry.detail for entry in own if entry.outcome != "applied"]
         if reasons and (len(reasons) == len(own) or name == "sample-cache"):
             return Failed(f"it does not apply: {reasons[0]}")
-    return pace
+    return None

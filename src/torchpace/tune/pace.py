@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from torchpace.trial.records import Facts, Stretch
 from torchpace.tune.losses import Losses
 
-FEWEST_STEPS = 4
+_FEWEST_STEPS, _FEWEST_LONG_STEPS = 4, 2
 _WARM_UP_SHARE = 0.25  # of the window
 _PAUSE_RATIO, _PAUSE_S, _MOST_LONE_PAUSES = 3, 0.15, 2
 
@@ -68,10 +68,9 @@ class Window:
         has_own_starts = _steps(timed) < _steps(warm) / 2
         timed = _after_lone_pauses(warm if has_own_starts else timed, has_ended)
         seconds = sum(each.seconds for each in timed)
+        fewest = _FEWEST_LONG_STEPS if seconds >= 2 * self.seconds else _FEWEST_STEPS
         # Workers deliver in bursts, of one batch each.
-        is_enough = seconds >= self.seconds and _steps(timed) >= max(
-            FEWEST_STEPS, facts.workers + 1
-        )
+        is_enough = seconds >= self.seconds and _steps(timed) >= max(fewest, facts.workers + 1)
         if not seconds or not (is_enough or has_ended):
             return None
         samples = sum(each.samples for each in timed)

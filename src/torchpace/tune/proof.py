@@ -9,9 +9,9 @@ from torchpace.recording.tuning import Attempt, Curve, Gain, LossVerdict, Tuning
 from torchpace.tune import losses
 from torchpace.tune.changes import Change
 from torchpace.tune.intervals import MOST_PAIRS, gain_of
-from torchpace.tune.lab import OUT_OF_TIME, Failed
+from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed
 from torchpace.tune.pace import Pace
-from torchpace.tune.search import PYTHON, RUN, Search, Tried
+from torchpace.tune.search import Search, Tried
 
 _MOST_CURVE_POINTS = 500
 _FEWEST_ROUNDS, _USUAL_ROUNDS = 2, 3

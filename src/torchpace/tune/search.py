@@ -15,13 +15,13 @@ from torchpace.report.tuning_text import outcome
 from torchpace.tune import losses
 from torchpace.tune.changes import NEED_ALLOWING, Change
 from torchpace.tune.intervals import gain_of
-from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab, Setup
+from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed, Lab, Setup
 from torchpace.tune.pace import Pace
 
-PYTHON, RUN = Setup("python"), Setup("run", {})
 SMALLEST_GAIN = 1.03
 LONGEST_PAYBACK_S = 600.0
 _MOST_PAIRS = 5
+_QUICKEST_COMPILE_S = 45.0  # with the trials that would have to follow it
 _DECISIVE_GAIN = 1.5  # where pairs are dear, this is left for the final trials to prove
 _AS_GOOD = 1.05  # of two batch sizes this close, the smaller changes training less
 
@@ -51,20 +51,22 @@ class Search:
         self.rejected: list[Tried] = []
         self.batch_sizes: list[BatchPoint] = []
         self.rows: list[TrialRow] = []
+        self._early: dict[str, Pace | Failed] = {}  # screened before their turn
 
-    def run(self) -> Failed | None:
+    def run(self, stock: Pace) -> Failed | None:
         """Until the changes or the time run out. The failure is that of plain `run`."""
-        (first,) = self.measure("screening", [RUN], 0)
+        likely = [change for change in self._suggest(stock, {}) if change.name != "batch-size"]
+        (first,) = self._results([RUN], likely, 0)
         if isinstance(first, Failed):
             return first
         self.paces = [first]
         while changes := self.pending(self._is_allowed):
-            if self.lab.left_s - self._reserve_s < self.lab.cost_s([self.best]):
-                break
             if changes[0].name == "batch-size":
                 self._try_batch_sizes(changes[0])
             else:
-                self._try(self._next_wave(changes))
+                rivals = [change for change in changes if change.group == changes[0].group]
+                later = [c for c in changes if c not in rivals and c.name != "batch-size"]
+                self._settle(self._screen(rivals, later))
         return None
 
     def pending(self, wanted: Callable[[Change], bool]) -> list[Change]:
@@ -98,12 +100,20 @@ class Search:
         rounds_s = [self.lab.cost_s([PYTHON, RUN, self.best] * rounds) for rounds in (2, 3)]
         return 1.1 * rounds_s[rounds_s[1] < self.lab.budget_s / 3]
 
-    def _next_wave(self, changes: list[Change]) -> list[Change]:
-        """The rivals of the first, and as many more as can start up beside them for nothing."""
-        wave = [change for change in changes if change.group == changes[0].group]
-        others = [c for c in changes if c not in wave and c.name not in ("batch-size", "compile")]
-        alone = [c for c in others if sum(c.group == other.group for other in others) == 1]
-        return wave + alone[: -len(wave) % self.lab.at_once]
+    def _results(
+        self, setups: list[Setup], likely: list[Change], reserve_s: float
+    ) -> list[Pace | Failed]:
+        """Changes that are `likely` to be wanted next fill the places in which start-up is free."""
+        due = [setup for setup in setups if setup.name not in self._early]
+        extra = [self._with(c) for c in likely if self._is_allowed(c) and c.name != "compile"]
+        due += [s for s in extra if s.name not in self._early][: -len(due) % self.lab.at_once]
+        for at in range(0, len(due), self.lab.at_once):
+            wave = due[at : at + self.lab.at_once]
+            compile_s = _QUICKEST_COMPILE_S * any("compile" in (s.plan or {}) for s in wave)
+            if self.lab.left_s - reserve_s >= self.lab.cost_s(wave) + compile_s:
+                results = self.measure("screening", wave, reserve_s)
+                self._early.update(zip((setup.name for setup in wave), results))
+        return [self._early.pop(setup.name, Failed(OUT_OF_TIME)) for setup in setups]
 
     def _with(self, change: Change) -> Setup:
         plan = {**(self.best.plan or {}), change.name: change.setting}
@@ -112,9 +122,9 @@ class Search:
         usual_s = self.lab.cost_s([self.best]) * (4 if change.name == "batch-size" else 1)
         return Setup(name, plan, limit_s=math.inf if is_slow_to_start else 20 + 4 * usual_s)
 
-    def _screen(self, changes: list[Change]) -> list[Tried]:
+    def _screen(self, changes: list[Change], likely: list[Change]) -> list[Tried]:
         """Each has a gain from one trial, or a reason to reject it."""
-        results = self.measure("screening", list(map(self._with, changes)), self._reserve_s)
+        results = self._results(list(map(self._with, changes)), likely, self._reserve_s)
         usual_s = statistics.geometric_mean(pace.sample_s for pace in self.paces[-3:])
         screened = []
         for change, result in zip(changes, results):
@@ -127,43 +137,40 @@ class Search:
             tried.attempt.reason = _objection(tried)
         return screened
 
-    def _try(self, changes: list[Change]) -> None:
-        screened = self._screen(changes)
-        first, before = changes[0].group, self.best
-        rivals = [tried for tried in screened if tried.change.group == first]
-        winner = self._settle(rivals)
-        # A small gain may have been hidden by what the winner has just removed.
-        is_stale = winner is not None and _speedup(winner) >= _DECISIVE_GAIN
-        for tried in screened[len(rivals) :]:
-            if self.best is before or (tried.attempt.reason and not is_stale):
-                self._settle([tried])
-
     def _try_batch_sizes(self, first: Change) -> None:
         """Up, until throughput stops rising or memory runs out."""
         base, size = self.paces[-1], first.setting["from"]
         self.batch_sizes = [BatchPoint(size, 1 / base.sample_s, base.peak_bytes)]
         rivals: list[Tried] = []
         best_so_far, ceiling = 1.0, math.inf
-        while self.lab.left_s - self._reserve_s > self.lab.cost_s([self.best]):
+
+        def above(size: int) -> Change | None:
             is_far = (size < 16 or base.facts.device != "cpu") and 4 * size < ceiling
             change = (is_far and self._resize(base, 4 * size)) or self._resize(base, 2 * size)
-            if change is None or change.setting["to"] >= ceiling:
-                break
-            (tried,), wanted = self._screen([change]), change.setting["to"]
+            return change if change and change.setting["to"] < ceiling else None
+
+        while change := above(size):
+            wanted = change.setting["to"]
+            following = above(wanted)
+            (tried,) = self._screen([change], [following] if following else [])
             rivals.append(tried)
+            if tried.attempt.reason == OUT_OF_TIME:
+                break
             if tried.after is None:
                 self.batch_sizes.append(BatchPoint(wanted, None, None, tried.attempt.reason))
                 ceiling = wanted
                 continue
             rate, peak_bytes = 1 / tried.after.sample_s, tried.after.peak_bytes
             self.batch_sizes.append(BatchPoint(wanted, rate, peak_bytes))
-            if _speedup(tried) < _AS_GOOD * best_so_far:
+            # One unlucky trial must not end it at the first size, nor waste a result in hand.
+            goes_on = len(rivals) == 1 or (following and self._with(following).name in self._early)
+            if _speedup(tried) < _AS_GOOD * best_so_far and not goes_on:
                 break
-            size, best_so_far = wanted, _speedup(tried)
+            size, best_so_far = wanted, max(best_so_far, _speedup(tried))
         self.batch_sizes.sort(key=lambda point: point.batch_size)
         self._settle(rivals, _AS_GOOD)
 
-    def _settle(self, rivals: list[Tried], as_good: float = 1.0) -> Tried | None:
+    def _settle(self, rivals: list[Tried], as_good: float = 1.0) -> None:
         """The first that is about as fast as any has to prove itself. The others are rejected."""
         hopeful = [tried for tried in rivals if not tried.attempt.reason]
         top = max(map(_speedup, hopeful), default=0)
@@ -172,16 +179,12 @@ class Search:
             if tried is not chosen:
                 if chosen and not tried.attempt.reason:
                     tried.attempt.reason = f"it is no better than {chosen.change.title}"
-                self._record(tried, self.rejected)
-        if chosen is None:
-            return None
-        paces = self._duel(chosen)
-        if chosen.attempt.reason:
-            self._record(chosen, self.rejected)
-            return None
-        self.best, self.paces = self._with(chosen.change), paces
-        self._record(chosen, self.kept)
-        return chosen
+                self._record(tried)
+        if chosen:
+            paces = self._duel(chosen)
+            if not chosen.attempt.reason:
+                self.best, self.paces = self._with(chosen.change), paces
+            self._record(chosen)
 
     def _duel(self, tried: Tried) -> list[Pace]:
         """Pairs in alternating order, until the interval decides. Gives the challenger's paces."""
@@ -213,9 +216,10 @@ class Search:
         attempt.reason = OUT_OF_TIME if is_out_of_time else "its gain is within the noise"
         return []
 
-    def _record(self, tried: Tried, among: list[Tried]) -> None:
-        among.append(tried)
-        self._say(outcome(tried.attempt))
+    def _record(self, tried: Tried) -> None:
+        (self.rejected if tried.attempt.reason else self.kept).append(tried)
+        if tried.attempt.reason != OUT_OF_TIME:
+            self._say(outcome(tried.attempt))
 
 
 def _speedup(tried: Tried) -> float:

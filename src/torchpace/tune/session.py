@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import psutil
 
 from torchpace.analysis.job import Job
+from torchpace.boot.guard import guarded
 from torchpace.machine.cores import allowed_cpus, within_quota
 from torchpace.machine.topology import physical_cores
 from torchpace.recording.reader import Recording
@@ -40,13 +41,14 @@ def tune_job(
         raise CannotTune(Failed(f"it has torch {stock.facts.torch}, and plans need 2.6 or later"))
     job = Job(Recording([log.folder]).catch_up())
     cores = within_quota(len(physical_cores(allowed_cpus())))
-    survey = Survey(job, diagnose(job), cores, psutil.virtual_memory().available)
+    findings = guarded(diagnose, lambda fault: say(f"The diagnosis failed: {fault}"))(job) or []
+    survey = Survey(job, findings, cores, psutil.virtual_memory().available)
     say(f"\n{verdict(job, survey.findings)}\n")
     suggest, resize = (functools.partial(f, survey) for f in (changes.suggest, changes.batch_size))
     search = Search(lab, suggest, resize, allowed, say)
     proof = Proof(search, stock)
     with contextlib.suppress(KeyboardInterrupt):
-        if (failure := search.run()) and failure.reason != OUT_OF_TIME:
+        if (failure := search.run(stock)) and failure.reason != OUT_OF_TIME:
             raise CannotTune(Failed(f"under `torchpace run` {failure.reason}", failure.output))
         say("Confirming on fresh trials.")
         proof.run()

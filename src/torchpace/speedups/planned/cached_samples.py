@@ -2,14 +2,11 @@
 
 import copy
 import itertools
-import operator
-import random
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import Subset
 
 from torchpace.data.fetching.gather import getter_of
@@ -18,6 +15,7 @@ from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.snapshot import Snapshot
 from torchpace.data.pipeline.translate import torchvision_name
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.planned.draws import generator_states
 from torchpace.speedups.planned.loaders import require_planned_dataset
 from torchpace.speedups.planned.sample_store import NotStorable, SampleStore, pack, unpack
 
@@ -75,10 +73,10 @@ class Cached:
             return self._finish(unpack(kept))
         if kept is None and not self.store.has_room:
             return self._whole[key]
-        before = _generator_states()
+        before = generator_states()
         made = self._make(key)
         try:
-            if not all(map(operator.eq, before, _generator_states())):
+            if before != generator_states():
                 raise NotStorable("making a sample draws random numbers")
             if kept is None:
                 self.store.put(key, pack(made))
@@ -88,12 +86,6 @@ class Cached:
             self.store.close()
             self._speedup.fell_back(str(reason))
         return self._finish(made)
-
-
-def _generator_states() -> tuple[Any, ...]:
-    bits: Any = np.random.get_state()
-    torch_state = torch.default_generator.get_state().numpy().tobytes()
-    return torch_state, random.getstate(), bits[1].tobytes(), bits[2:]
 
 
 def _split(dataset: Any) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:

@@ -50,7 +50,8 @@ class _Finder:
                 return stock(self, *args, **kwargs)
             return finder._call(self, args, kwargs)
 
-        self._patched = nn.Module._call_impl = call  # type: ignore[method-assign]
+        self._patched: Any = call
+        nn.Module._call_impl = self._patched  # type: ignore[method-assign]
 
     def stop(self) -> None:
         self._is_looking = False

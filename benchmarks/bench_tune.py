@@ -1,0 +1,143 @@
+"""What `tune --allow all` gains on whole runs, beside `train-doctor fix`; and its false claims.
+
+python -m benchmarks tune [WORKLOAD...] [--parts tune,runs,peer] [--budget S] [--rounds N]
+python -m benchmarks tune --null 20
+
+Each part keeps its result under build/tune, so the parts can be run one at a time.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.pairs import (
+    PEERS_PYTHON,
+    PYTHON,
+    ROOT,
+    TORCHPACE,
+    WORKLOADS,
+    interleaved,
+    median_ratio,
+    timed_run,
+)
+from torchpace.runner.command import parse_command
+from torchpace.tune.changes import Change
+from torchpace.tune.lab import Lab
+from torchpace.tune.plan import read_plan
+from torchpace.tune.proof import Proof
+from torchpace.tune.sandbox import find_sandbox
+from torchpace.tune.search import Search
+
+KEPT = ROOT / "build" / "tune"
+# The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.
+WHOLE_RUNS = {
+    "thread_churn": [],
+    "resnet_small_images": ["--images", "7680"],
+    "batch_size": ["--steps", "256"],
+    "augmented_list": [],
+}
+NULL_SCRIPT = """
+import torch
+model, x = torch.nn.Linear(256, 256), torch.randn(64, 256)
+while True:
+    model(x).square().mean().backward()
+"""
+
+
+def tune(name, budget):
+    options = ["--allow", "all", "--budget", str(budget), "--out", str(KEPT)]
+    options += ["--plan", str(KEPT / f"{name}.toml"), "--json", str(KEPT / f"{name}.json")]
+    command = [*TORCHPACE, "tune", *options, str(WORKLOADS / f"{name}.py")]
+    subprocess.run(command, cwd=ROOT, check=True)
+
+
+def whole_runs(name, rounds):
+    plan, script = KEPT / f"{name}.toml", str(WORKLOADS / f"{name}.py")
+    arguments = planned = WHOLE_RUNS[name]
+    if name == "batch_size" and (larger := read_plan(plan).batch_size):  # the same samples
+        planned = ["--steps", str(int(arguments[1]) // larger.new)]
+    stock, ours = interleaved(
+        {
+            "python": lambda: timed_run([*PYTHON, script, *arguments]),
+            "plan": lambda: timed_run([*TORCHPACE, "run", "--plan", str(plan), script, *planned]),
+        },
+        rounds,
+    ).values()
+    figures = {
+        "last epoch": lambda run: run.epoch_s,
+        "all epochs": lambda run: sum(run.epochs_s),
+        "process": lambda run: run.process_s,
+    }
+    gains = {}
+    for label, figure in figures.items():
+        slow, fast = (list(map(figure, runs)) for runs in (stock, ours))
+        gains[label] = median_ratio(slow, fast)
+        medians = f"{statistics.median(slow):.3f} s -> {statistics.median(fast):.3f} s"
+        print(f"{name}: {label} {medians} ({gains[label]:.2f}x)", flush=True)
+    (KEPT / f"{name}.ours").write_text(str(gains["all epochs"]))
+
+
+def peer(name):
+    """Its own figure for what it proved, or 1 if it proved nothing."""
+    options = ["--json", "--no-card", "--out", str(KEPT / "peer")]
+    job = [*PYTHON, str(WORKLOADS / f"{name}.py")]
+    command = [*PEERS_PYTHON, "-m", "train_doctor", "fix", *options, "--", *job]
+    found = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE).stdout)
+    print(f"train-doctor: {found['headline']}", flush=True)
+    gain = found["proven"]["ratio"]["point"] if found["proven"] else 1
+    (KEPT / f"{name}.peer").write_text(str(gain))
+
+
+def null_tunings(count):
+    """Real trials of changes that do nothing: each sets the thread count to what it already is."""
+    claims = 0
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "null.py")
+        script.write_text(NULL_SCRIPT)
+        command, sandbox = parse_command([str(script)]), find_sandbox()
+        for number in range(count):
+            lab = Lab(command, sandbox, Path(folder), 60, 0.3, lambda progress: None)
+            stock = lab.survey(Path(tempfile.mkdtemp(dir=folder)))
+            same = {"count": stock.facts.threads}
+            idle = [Change("threads", same, f"idle {each}", "", 0.5) for each in range(4)]
+            search = Search(lab, lambda *_, idle=idle: idle, None, (), lambda line: None)
+            search.run(stock)
+            proof = Proof(search, stock)
+            if search.kept:
+                proof.run()
+            claims += bool(proof.tuning([], [], "").kept)
+            print(f"{claims} of {number + 1} null tunings claim a gain", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workloads", nargs="*", default=list(WHOLE_RUNS))
+    parser.add_argument("--parts", default="tune,runs,peer")
+    parser.add_argument("--budget", type=float, default=300)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--null", type=int, default=0)
+    args = parser.parse_args()
+    if args.null:
+        sys.exit(null_tunings(args.null))
+    KEPT.mkdir(parents=True, exist_ok=True)
+    for name in args.workloads:
+        if "tune" in args.parts:
+            tune(name, args.budget)
+        if "runs" in args.parts:
+            whole_runs(name, args.rounds)
+        if "peer" in args.parts:
+            peer(name)
+    files = [[KEPT / f"{name}.{who}" for name in WHOLE_RUNS] for who in ("ours", "peer")]
+    if all(file.exists() for row in files for file in row):
+        ours, theirs = (
+            statistics.geometric_mean(float(f.read_text()) for f in row) for row in files
+        )
+        print(f"geometric mean: {ours:.2f}x, train-doctor {theirs:.2f}x, ratio {ours / theirs:.2f}")
+
+
+if __name__ == "__main__":
+    main()
