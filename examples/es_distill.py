@@ -77,7 +77,7 @@ def main():
     torch.manual_seed(1)  # every rank has to see the same batches
     training, testing = fashion(train=True), fashion(train=False)
     teacher, student = train_teacher(training, args.teacher_steps), small_cnn(50)
-    strategy = torchpace.EvolutionStrategy(student, args.population, sigma=0.01, lr=0.01)
+    strategy = torchpace.EvolutionStrategy(student, args.population, sigma=0.01, lr=0.008)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(strategy.optimizer, args.generations)
     reports = strategy.rank == 0
     if reports:

@@ -32,7 +32,8 @@ def changes(source: Value | torch.Tensor) -> Operand:
 
 
 def centre(source: Any, parameters: list[torch.Tensor]) -> torch.Tensor:
-    return (parameters[source.stream] if isinstance(source, Value) else source)[None].contiguous()
+    tensor = source if torch.is_tensor(source) else parameters[source.stream]
+    return tensor[None].contiguous()
 
 
 def or_filled(source: Any, size: int, number: float) -> Any:
