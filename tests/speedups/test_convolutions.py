@@ -25,6 +25,11 @@ IMAGES = st.sampled_from([1, 3, 8, 13, 16, 24, 41, 70])
 CHANNELS = st.sampled_from([1, 2, 3, 4, 7, 16, 17, 50])
 
 
+@pytest.fixture(autouse=True)
+def time_for_planning(monkeypatch):
+    monkeypatch.setattr(convolutions, "_PLANNING", convolutions._Allowance(1e12))
+
+
 @pytest.fixture
 def judge(sped_up):
     """Compare with stock, while the given passes are ours whatever they cost."""
@@ -124,6 +129,16 @@ def test_a_masked_tap_leaks_nothing(judge):
     weight[:, :, 2] = 0
     ledger = judge(F.conv2d, values(8, 8, 8, 8), weight, winograd=True)
     assert ledger.details("fell back") == ["masked filters"]
+
+
+def test_shapes_that_never_repeat_soon_stop_being_planned(sped_up, layer_kernels, monkeypatch):
+    monkeypatch.setattr(convolutions, "_PLANNING", convolutions._Allowance(2000))
+    planning = mock.Mock(wraps=layer_kernels.Convolution)
+    monkeypatch.setattr(layer_kernels, "Convolution", planning)
+    with sped_up("convolutions"):
+        for length in range(20, 60):
+            F.conv1d(values(16, 3, length), values(4, 3, 5))
+    assert 1 <= planning.call_count < 10
 
 
 def test_the_users_mistakes_raise_stock_errors(sped_up):

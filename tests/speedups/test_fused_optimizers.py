@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn, optim
 
-from tests.speedups.operators import SPECIAL, assert_as_accurate, values
+from tests.speedups.operators import SPECIAL, assert_as_accurate, threads, values
+from torchpace.speedups import fused_optimizers
 
 SHAPES = [(), (0,), (7,), (3, 4, 5, 5), (130, 9)]
 SHARED = {"weight_decay": st.sampled_from([0, 0.1]), "maximize": st.booleans(), "lr": st.just(0.1)}
@@ -105,6 +106,13 @@ def test_odd_tensors_take_the_stock_step(sped_up, weight, gradient):
         ours = result()
     assert ledger.details("fell back")
     assert torch.equal(ours, result())
+
+
+def test_a_small_model_starts_no_threads_after_a_fork(sped_up, monkeypatch):
+    monkeypatch.setattr(fused_optimizers, "_FIRST_PROCESS", 0)
+    with threads(2), sped_up("fused-optimizers") as ledger:
+        stepped(optim.Adam)
+    assert not ledger.entries
 
 
 def test_a_stale_graph_still_raises(sped_up):

@@ -9,6 +9,7 @@ from torch.func import functional_call
 
 from tests.speedups.operators import SPECIAL, assert_as_accurate, values, with_gradients
 from torchpace.speedups import linear_layers
+from torchpace.speedups.operators import products
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -59,6 +60,14 @@ def test_large_products_on_zen5(on_amd):
         ours = results(*case)
     assert ledger.details("applied")
     assert_as_accurate(ours, results(*case), results(*case, torch.float64))
+
+
+@pytest.mark.parametrize("cpu", [None, "zen5"])
+def test_a_product_of_strided_matrices(monkeypatch, cpu):
+    monkeypatch.setattr(products, "amd_cpu", lambda: cpu)
+    left, right = values(300, 1000).T, values(256, 600, seed=1)[:, ::2]
+    exact = left.double() @ right.double().T
+    assert_as_accurate([products.product(left, right)], [left @ right.T], [exact])
 
 
 def test_small_models_are_left_alone(on_amd):

@@ -10,20 +10,22 @@ strides are stock.
 
 ## When it applies
 
-To contiguous float32 tensors on an x86 CPU with AVX2, from torch 2.9: dense and depthwise layers
-in one to three dimensions, and the backward pass of transposed ones. The output and each gradient
-are decided one by one, from the shape, the CPU and the thread count.
+To contiguous float32 batches of two or more on an x86 CPU with AVX2, from torch 2.9: dense and
+depthwise layers in one to three dimensions, and the backward pass of transposed ones. The output
+and each gradient are decided one by one, from the shape, the CPU and the thread count.
 
 ## Falls back
 
-For other dtypes, channels-last, other numbers of groups, and where oneDNN is turned off or set to
-a lower precision. Winograd's method gives way for results that are not finite, and for filters
-with masked taps, so that a masked input cannot leak into a result by rounding.
+For other dtypes, channels-last, other numbers of groups, and where oneDNN is turned off or set to a
+lower precision, and for shapes that seldom repeat. Winograd's method gives way for results that are
+not finite, and for filters with masked taps, so that a masked input cannot leak into a result by
+rounding.
 """
 
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -51,14 +53,25 @@ def install(speedup: Speedup) -> None:
     override(speedup, mkldnn_convolution=_forward, convolution_backward=_backward)
 
 
+@dataclass
+class _Allowance:
+    """Time for planning new shapes, which a script whose shapes never repeat would waste."""
+
+    left_us: float = 100_000
+
+
+_PLANNING = _Allowance()
+
+
 class _Case(NamedTuple):
     layer: Filter
     output_shape: tuple[int, ...]
     strides: tuple[tuple[int, ...], ...]  # of the layer's inputs, weight and outputs
-    choices: tuple[Choice | None, ...]  # for each pass
+    choices: dict[Pass, Choice]  # for the passes at which stock is slower
+    planned: dict[Pass, Any]
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=512)
 def _case(
     shape: Sizes, weight_shape: Sizes, groups: int, threads: int, *steps: int
 ) -> _Case | None:
@@ -66,8 +79,8 @@ def _case(
     axes = len(shape) - 2
     if len(steps) != 3 * axes or len(weight_shape) != len(shape) or min(*shape, *weight_shape) < 1:
         return None
-    sizes = zip(shape[2:], weight_shape[2:])
-    window = Window(Axis.over(*size, *steps[axis::axes]) for axis, size in enumerate(sizes))
+    pairs = zip(shape[2:], weight_shape[2:])
+    window = Window(Axis.over(*pair, *steps[axis::axes]) for axis, pair in enumerate(pairs))
     layer = Filter(shape[1], weight_shape[0], groups > 1, window)
     fitting_groups = groups == 1 or groups == layer.inputs == layer.outputs
     if not fitting_groups or layer.weight_shape != weight_shape or min(layer.output_shape) < 1:
@@ -76,8 +89,9 @@ def _case(
         return None
     output_shape = (shape[0], *layer.output_shape)
     strides = tuple(row_major(tuple(each)) for each in (shape, weight_shape, output_shape))
-    choices = tuple(choose(layer, kind, shape[0], threads, register_width()) for kind in Pass)
-    return _Case(layer, output_shape, strides, choices)
+    sizes = (shape[0], threads, register_width())
+    choices = {kind: choice for kind in Pass if (choice := choose(layer, kind, *sizes))}
+    return _Case(layer, output_shape, strides, choices, {})
 
 
 def _forward(
@@ -91,12 +105,12 @@ def _forward(
 ) -> Tensor:
     threads = torch.get_num_threads()
     case = _case(inputs.shape, weight.shape, groups, threads, *stride, *padding, *dilation)
-    if not case or not (choice := case.choices[Pass.OUTPUTS]):
+    if not case or not _is_ours(case, Pass.OUTPUTS):
         raise Unsupported
     _require_ordinary((inputs.stride(), weight.stride()) == case.strides[:2], inputs, weight)
     if bias is not None:
         _require_ordinary(bias.shape == weight.shape[:1] and bias.is_contiguous(), bias)
-    return _compute("outputs", case.layer, choice, weight, inputs, weight, bias)
+    return _compute(case, Pass.OUTPUTS, weight, inputs, weight, bias)
 
 
 def _backward(
@@ -118,8 +132,9 @@ def _backward(
     case = _case(before.shape, weight.shape, groups, threads, *stride, *padding, *dilation)
     if not case or after.shape != case.output_shape:
         raise Unsupported
-    for_inputs = wanted[0] and case.choices[Pass.OUTPUTS if transposed else Pass.INPUTS]
-    for_weights = wanted[1] and case.choices[Pass.WEIGHTS]
+    to_inputs = Pass.OUTPUTS if transposed else Pass.INPUTS
+    for_inputs = wanted[0] and _is_ours(case, to_inputs)
+    for_weights = wanted[1] and _is_ours(case, Pass.WEIGHTS)
     if not (for_inputs or for_weights):
         raise Unsupported
     strides = (case.strides[2 if transposed else 0], case.strides[1])
@@ -128,15 +143,14 @@ def _backward(
     gradient = gradient.contiguous()
     results: list[Tensor | None] = [None, None, None]
     if for_inputs:
-        name = "outputs" if transposed else "input_gradient"
-        results[0] = _compute(name, case.layer, for_inputs, weight, gradient, weight)
+        results[0] = _compute(case, to_inputs, weight, gradient, weight)
     if for_weights:
         pair = (gradient, inputs) if transposed else (inputs, gradient)
-        results[1] = _compute("weight_gradient", case.layer, for_weights, weight, *pair)
+        results[1] = _compute(case, Pass.WEIGHTS, weight, *pair)
     if wanted[2]:
         results[2] = gradient.sum(0).flatten(1).sum(1)
     missing = [want and result is None for want, result in zip(wanted, results)]
-    if any(missing):  # asked for only these, we decline above
+    if any(missing):  # asked for only that one, we decline above
         rest = torch.ops.aten.convolution_backward.default(
             gradient, inputs, weight, bias_shape, stride, padding, dilation,
             transposed, output_padding, groups, missing,
@@ -145,20 +159,40 @@ def _backward(
     return tuple(results)
 
 
+def _is_ours(case: _Case, kind: Pass) -> bool:
+    if kind in case.planned or kind not in case.choices:
+        return kind in case.planned
+    _PLANNING.left_us += case.choices[kind].saved_us / 50  # shapes may yet settle
+    return _PLANNING.left_us > 0
+
+
 def _require_ordinary(laid_out: bool, *tensors: Tensor) -> None:
     require_float32(*tensors)
     if not laid_out:
         raise Unsupported("channels-last or strided tensors")
-    precision = torch._C._get_fp32_precision_getter("mkldnn", "conv")
-    if not torch._C._get_mkldnn_enabled() or precision not in ("none", "ieee"):
-        raise Unsupported("the script set oneDNN's options")
+    if not torch._C._get_mkldnn_enabled():
+        raise Unsupported("the script turned oneDNN off")
+    _require_full_precision("conv")
 
 
-def _compute(name: str, layer: Filter, choice: Choice, weight: Tensor, *tensors: Any) -> Tensor:
-    kernel = getattr(kernels_saving(choice.saved_us), name)
-    if choice.winograd and _is_masked(weight):
-        raise Unsupported("masked filters")
-    result = kernel(layer, choice.winograd, *tensors)
+def _require_full_precision(operation: str) -> None:
+    if torch._C._get_fp32_precision_getter("mkldnn", operation) not in ("none", "ieee"):
+        raise Unsupported(f"the script lowered oneDNN's {operation} precision")
+
+
+def _compute(case: _Case, kind: Pass, weight: Tensor, *tensors: Tensor | None) -> Tensor:
+    choice = case.choices[kind]
+    kernels = kernels_saving(choice.saved_us)
+    if choice.winograd:
+        _require_full_precision("matmul")  # filters are transformed by one
+        if _is_masked(weight):
+            raise Unsupported("masked filters")
+    if kind not in case.planned:
+        images = case.output_shape[0]
+        case.planned[kind] = kernels.Convolution(case.layer, kind, choice.winograd, images)
+        _PLANNING.left_us -= case.planned[kind].planning_us
+    _PLANNING.left_us += choice.saved_us / 2
+    result = case.planned[kind](*tensors)
     if choice.winograd and not math.isfinite(result.sum()):
         raise Unsupported("values that are not finite")
     return result

@@ -17,6 +17,7 @@ For sparse gradients, tensor subclasses, gradients laid out unlike their paramet
 learning rate, `capturable` and `differentiable`.
 """
 
+import os
 import sys
 from typing import Any
 
@@ -30,6 +31,8 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 EXACTNESS = Exactness.ROUNDING
 _LEFT_TO_STOCK = ("capturable", "differentiable", "has_complex", "has_sparse_grad")
 _UNSET = ("fused", "foreach", "grad_scale", "found_inf")
+_FIRST_PROCESS = os.getpid()
+_STOCK_GRAIN = 32768  # elements from which a stock operator uses several threads
 
 
 def install(speedup: Speedup) -> None:
@@ -94,6 +97,9 @@ def _require_alike(parameters: list[Tensor], *companions: list[Tensor]) -> None:
     dtype, device = parameters[0].dtype, parameters[0].device
     if dtype not in (torch.float32, torch.float64) or device.type not in ("cpu", "cuda"):
         raise Unsupported(f"{dtype} parameters on {device.type}")
+    # GNU OpenMP hangs after a fork, and a model this small may not be using it otherwise.
+    if os.getpid() != _FIRST_PROCESS and torch.get_num_threads() > 1:
+        _require_a_large_one(parameters)
     for tensors in zip(parameters, *companions, strict=True):
         shape, contiguous = tensors[0].shape, True
         for tensor in tensors:
@@ -107,6 +113,11 @@ def _require_alike(parameters: list[Tensor], *companions: list[Tensor]) -> None:
             and torch.ops.aten.is_non_overlapping_and_dense.default(tensors[0])
         ):
             raise Unsupported("gradients or state laid out unlike their parameters")
+
+
+def _require_a_large_one(parameters: list[Tensor]) -> None:
+    if all(parameter.numel() <= _STOCK_GRAIN for parameter in parameters):
+        raise Unsupported
 
 
 def _mark_changed(parameters: list[Tensor]) -> None:

@@ -18,8 +18,7 @@ use stock products.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -29,10 +28,17 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import require_known_torch, require_plain_cpu
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.operators.products import (
+    Cpu,
+    Product,
+    amd_cpu,
+    by_mkl,
+    by_mkl_turned,
+    by_onednn,
+    is_large_for_zen5,
+)
 
 EXACTNESS = Exactness.ROUNDING
-Cpu = Literal["zen", "zen5"]
-Product = Callable[[Tensor, Tensor], Tensor]  # left @ right.T
 FEWEST_WEIGHTS = {"zen": 1 << 20, "zen5": 1 << 16}
 _stock_forward = nn.Linear.forward
 
@@ -52,14 +58,6 @@ def install(speedup: Speedup) -> None:
 
     hook = register_module_parameter_registration_hook(speedup.guarded(patch_for_a_large_layer))
     speedup.undo.callback(hook.remove)
-
-
-def amd_cpu() -> Cpu | None:
-    known = hasattr(torch.cpu, "get_capabilities") and torch.backends.mkl.is_available()
-    features = torch.cpu.get_capabilities() if known else {}
-    if not (features.get("sse4a") and features.get("avx2")):  # only AMD has the first
-        return None
-    return "zen5" if features.get("avx512_vp2intersect") else "zen"
 
 
 def _forward(cpu: Cpu, layer: nn.Linear, input: Tensor) -> Tensor:
@@ -90,27 +88,13 @@ def _is_ordinary(tensor: Tensor, shape: tuple[int, ...] | None = None) -> bool:
 
 def _products(cpu: Cpu, rows: int, weights: int) -> tuple[Product, Product, Product] | None:
     """For the outputs, the input gradient and the weight gradient."""
-    if cpu == "zen5" and rows > 16 and rows * weights >= 1 << 26:
-        return _by_onednn, _by_onednn, _by_onednn
+    if cpu == "zen5" and is_large_for_zen5(rows, weights):
+        return by_onednn, by_onednn, by_onednn
     if weights < FEWEST_WEIGHTS["zen"] or not 2 <= rows <= 128:
         return None
     if rows > 8:
-        return _turned, _by_mkl, _by_mkl
-    return _by_onednn, _by_onednn, _by_onednn if rows >= 4 else _by_mkl
-
-
-def _by_mkl(left: Tensor, right: Tensor) -> Tensor:
-    return left @ right.T
-
-
-def _turned(left: Tensor, right: Tensor) -> Tensor:
-    return (right @ left.T).T.clone(memory_format=torch.contiguous_format)
-
-
-def _by_onednn(left: Tensor, right: Tensor) -> Tensor:
-    # With other strides oneDNN takes a very slow path.
-    dense = right if right.T.is_contiguous() else right.contiguous()
-    return torch.ops.mkldnn._linear_pointwise.default(left, dense, None, "none", [], "")
+        return by_mkl_turned, by_mkl, by_mkl
+    return by_onednn, by_onednn, by_onednn if rows >= 4 else by_mkl
 
 
 class _Linear(torch.autograd.Function):
@@ -129,7 +113,7 @@ class _Linear(torch.autograd.Function):
         _, for_rows, for_weight = ctx.products
         batched = torch._C._functorch.is_legacy_batchedtensor(gradient)
         if torch.is_grad_enabled() or batched or not _is_ordinary(gradient):
-            for_rows = for_weight = _by_mkl
+            for_rows = for_weight = by_mkl
         needed = ctx.needs_input_grad
         return (
             for_rows(gradient, weight.T) if needed[0] else None,

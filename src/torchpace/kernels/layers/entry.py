@@ -1,8 +1,8 @@
 """Every layer kernel, so that their speed-ups count together towards one loading of numba."""
 
-from torchpace.kernels.layers.convolution import input_gradient, outputs, weight_gradient
+from torchpace.kernels.layers.convolution import Convolution
 from torchpace.kernels.layers.normalizing import normalize
 from torchpace.kernels.layers.pooling import max_pool
 from torchpace.kernels.layers.twister import fill_mask
 
-__all__ = ["fill_mask", "input_gradient", "max_pool", "normalize", "outputs", "weight_gradient"]
+__all__ = ["Convolution", "fill_mask", "max_pool", "normalize"]

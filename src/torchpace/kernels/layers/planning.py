@@ -1,6 +1,5 @@
 """How a convolution's batch is cut into slabs, and those are dealt to threads."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,26 +10,26 @@ from torchpace.kernels.layers.packing import Packed
 from torchpace.kernels.layers.schedules import schedule_outputs, schedule_weights
 from torchpace.kernels.layers.windows import Filter, Pass, divide_up
 from torchpace.kernels.layers.winograd import POINTS, Patches, cut_into_patches
-from torchpace.kernels.team import Team
 
 _L2_BYTES = 384 << 10  # what a thread may expect to stay in its own cache
+_MOST_IN_A_SLAB = 1 << 20  # of registers and of table entries, which keeps offsets in 32 bits
 _MOST_COPIED_WEIGHTS = 1 << 20  # over all threads
 
 
 class Plan(NamedTuple):
-    team: Team
     work: list[Slabs]
     scratch_bytes: int
     copies: int  # of the weight gradient, for the caller to add up
     tables: Tables
 
 
-@functools.lru_cache(maxsize=512)
-def plan_for(layer: Filter, kind: Pass, winograd: bool, images: int, team: Team) -> Plan:
-    positions, threads = layer.window.outputs, team.size
+def plan_for(layer: Filter, kind: Pass, winograd: bool, images: int, threads: int) -> Plan:
+    positions = layer.window.outputs
     # With many weights, a slab needs enough rows to be worth reading them again.
     rows = 384 if winograd else min(256, layer.weights // 128)
-    most = max(1, _L2_BYTES // (BYTES * layer.elements), divide_up(rows, positions))
+    wanted = max(_L2_BYTES // (BYTES * layer.elements), divide_up(rows, positions))
+    entries = max(layer.window.inputs, positions) * layer.window.taps
+    most = max(1, min(wanted, _MOST_IN_A_SLAB // max(layer.elements, entries)))
     may_part = (
         kind is not Pass.WEIGHTS or winograd or layer.weights * threads <= _MOST_COPIED_WEIGHTS
     )
@@ -46,7 +45,7 @@ def plan_for(layer: Filter, kind: Pass, winograd: bool, images: int, team: Team)
         done = batch.stop
     scratch_bytes = max(slabs.own_start + threads * slabs.own_step for slabs in work)
     copies = threads if any(slabs.weight_step for slabs in work) else 1
-    return Plan(team, work, scratch_bytes, copies, tables)
+    return Plan(work, scratch_bytes, copies, tables)
 
 
 def _slabs(

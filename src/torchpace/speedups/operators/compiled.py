@@ -14,7 +14,7 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
 KERNELS = LazyKernels("torchpace.kernels.layers.entry")
 WIDEST_REGISTER = 16  # the kernels need at least this many elements in an image
-_CALL_US = 10  # what it costs an operator to have a kernel in Python, even one that declines
+_CALL_US = 15  # what it costs an operator to have a kernel in Python, even one that declines
 
 
 class Account:
@@ -22,16 +22,21 @@ class Account:
 
     def __init__(self) -> None:
         self.balance_us = 100_000.0
+        self.called: set[str] = set()
         self.callers: set[int] = set()
-        self.withdrawals: list[Callable[[], None]] = []
+        self.withdrawals: list[tuple[Speedup, Callable[[], None]]] = []
 
-    def charging(self, fast: Callable[..., Any]) -> Callable[..., Any]:
+    def charging(self, name: str, fast: Callable[..., Any]) -> Callable[..., Any]:
         def charged(*args: Any, **kwargs: Any) -> Any:
             self.balance_us -= _CALL_US
+            self.called.add(name)
             self.callers.add(threading.get_ident())
             # torch's table of kernels must not change while another thread reads it.
             while self.balance_us < 0 and len(self.callers) == 1 and self.withdrawals:
-                self.withdrawals.pop()()
+                speedup, withdraw = self.withdrawals.pop()
+                withdraw()
+                if speedup.name in self.called:
+                    speedup.fell_back("calls too small to gain")
             return fast(*args, **kwargs)
 
         return charged
@@ -45,7 +50,8 @@ def override(speedup: Speedup, **kernels: Callable[..., Any]) -> None:
     require_known_torch()
     register_width()
     for operator, fast in kernels.items():
-        ACCOUNT.withdrawals.append(speedup.override(operator, ACCOUNT.charging(fast)))
+        withdraw = speedup.override(operator, ACCOUNT.charging(speedup.name, fast))
+        ACCOUNT.withdrawals.append((speedup, withdraw))
 
 
 def kernels_saving(saved_us: float) -> Any:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from torchpace.kernels.layers.windows import Filter, Pass, divide_up
 
-_MOST_TABLE_ENTRIES = 1 << 18
+_MOST_TABLE_ENTRIES = 1 << 17
 _MOST_IMAGE_ELEMENTS = 1 << 21
 _MOST_COPIED_WEIGHTS = 1 << 25  # by Winograd's method, over all threads
 _CACHED_ELEMENTS = 1 << 15  # of one image, if a block of them is to stay near a core
 # Our estimate must be under this share of stock's, and further under where we have not measured.
-_MARGIN = {8: 0.85, 16: 0.7}
+_MARGIN = {8: 0.9, 16: 0.75}
 
 
 class Prices(NamedTuple):
@@ -53,7 +53,7 @@ def choose(layer: Filter, kind: Pass, images: int, threads: int, width: int) -> 
     """None where stock is about as fast."""
     window = layer.window
     entries = max(window.inputs if kind is Pass.INPUTS else 0, window.outputs) * window.taps
-    if entries > _MOST_TABLE_ENTRIES or layer.elements > _MOST_IMAGE_ELEMENTS:
+    if images < 2 or entries > _MOST_TABLE_ENTRIES or layer.elements > _MOST_IMAGE_ELEMENTS:
         return None
 
     def time_us(
