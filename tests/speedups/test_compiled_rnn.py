@@ -12,8 +12,10 @@ from torch.nn.utils import parametrizations
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
+from tests.speedups.operators import assert_as_accurate, threads
 from torchpace.kernels.loading import LazyKernels
-from torchpace.speedups.recurrent import stack
+from torchpace.speedups.operators import products
+from torchpace.speedups.recurrent import stack, sweep
 
 KINDS = {
     "gru": nn.GRU,
@@ -38,16 +40,6 @@ def compiled(sped_up):
     return block
 
 
-@contextlib.contextmanager
-def threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def flat(result):
     output, state = result
     data = output.data if isinstance(output, PackedSequence) else output
@@ -66,17 +58,8 @@ def train_step(layer, inputs, states=(), lengths=None, dtype=torch.float32):
         layer(sequences, tuple(states) if len(states) == 2 else next(iter(states), None))
     )
     sum((one * torch.randn(one.shape).to(dtype)).sum() for one in results).backward()
-    return [*results, *(one.grad for one in (inputs, *states, *layer.parameters()))]
-
-
-def assert_as_accurate(ours, stock, exact):
-    for our, their, truth in zip(ours, stock, exact, strict=True):
-        assert our.shape == their.shape
-        steps = [(a, b) for a, b, n in zip(our.stride(), their.stride(), our.shape) if n > 1]
-        assert all(a == b for a, b in steps)
-        # A handful of sums may all have cancelled, and then say nothing of their terms' size.
-        few_ulp = 5e-7 * truth.abs().max().clamp(min=1 if truth.numel() < 10 else 1e-30)
-        assert (our - truth).abs().max() <= 4 * (their - truth).abs().max() + few_ulp
+    grads = [one.grad for one in (inputs, *states, *layer.parameters())]
+    return [one.squeeze() for one in results + grads]  # an axis of one element has any stride
 
 
 @each_kind
@@ -117,6 +100,31 @@ def test_every_way_of_sharing_among_threads(compiled, kind, hidden, steps, batch
     assert all(map(torch.equal, ours, again))
     with threads(1):
         assert_as_accurate(ours, run(), run(torch.float64))
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_with_the_products_that_zen5_gets(compiled, monkeypatch):
+    monkeypatch.setattr(sweep, "product", products.by_onednn)
+    run = functools.partial(train_step, nn.GRU(7, 20), torch.randn(9, 3, 7), (), None)
+    with compiled():
+        ours = run()
+    assert_as_accurate(ours, run(), run(torch.float64))
+
+
+@pytest.mark.parametrize(
+    ("kind", "steps", "trains", "applies"),
+    [
+        ("gru", 1, True, False),
+        ("gru", 30, True, True),
+        ("gru", 30, False, True),
+        ("lstm", 30, False, False),
+    ],
+)
+def test_stock_runs_where_it_is_as_fast(sped_up, kind, steps, trains, applies):
+    stack.KERNELS.load()
+    with sped_up("compiled-rnn") as ledger, torch.set_grad_enabled(trains):
+        KINDS[kind](8, 32)(torch.ones(steps, 4, 8))
+    assert bool(ledger.details("applied")) == applies
 
 
 @each_kind

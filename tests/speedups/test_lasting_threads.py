@@ -68,6 +68,23 @@ def test_threads_last_and_nothing_else_changes(script, python, torchpace_cli):
 
 
 @needs_runtime
+def test_kernels_share_work_through_the_interface_of_windows_and_macos(script, torchpace_cli):
+    source = """
+        import torch
+        from torchpace.kernels.team import team_in
+        from torchpace.machine.openmp import runtime
+        from torchpace.speedups.recurrent.stack import KERNELS
+
+        torch.set_num_threads(3)
+        layer, inputs = torch.nn.GRU(4, 256), torch.randn(20, 1, 4)
+        stock = layer(inputs)
+        KERNELS.load().current_team = lambda: team_in(runtime, 3, gnu=False)
+        torch.testing.assert_close(layer(inputs), stock)
+    """
+    assert "applied    compiled-rnn" in torchpace_cli("run", script(source)).stderr
+
+
+@needs_runtime
 def test_the_users_own_settings_stand():
     base = {"LD_PRELOAD": "libm.so.6", "OMP_WAIT_POLICY": "PASSIVE"}
     variables = environment.preload_variables(Settings(), base)

@@ -6,7 +6,7 @@ from torchpace.speedups.processes.groups import group_being_started
 from torchpace.speedups.processes.lengths import Unknown
 
 PREAMBLE = """
-import argparse, collections, itertools, os
+import argparse, collections, contextlib, itertools, os
 args = argparse.Namespace(ranks=4)
 config = {"workers": 5, "seeds": [1, 2, 3]}
 Pair = collections.namedtuple("Pair", "count other")
@@ -76,6 +76,9 @@ def sizes_seen(tmp_path, source):
             2,
         ),
         ("launch()", 1),
+        ("ps = []\nfor n in range(3):\n  p = launch()\n  ps.append(p)\n  print(len(ps))", 3),
+        ("finish = lambda p: p.join()\nfor n in range(3):\n  p = launch()\n  finish(p)", None),
+        ("for n in range(3):\n  with contextlib.nullcontext(launch()):\n    pass", None),
         ("for seed in range(4):\n  p = launch()\n  p.join()", 1),
         ("for seed in range(4):\n  launch().join(10)", 1),
         ("queue = Process()\nfor seed in range(4):\n  launch()\n  queue.get()", 1),

@@ -53,6 +53,9 @@ def test_processes_share_the_cores_however_they_start(reports, script):
         from concurrent.futures import ProcessPoolExecutor
         from reporting import *
         from counting import count
+        import functools, torchpace
+
+        Loader = functools.partial(torchpace.DataLoader, workers="processes")
 
         def side_by_side(work, *arguments, size=2):
             processes = [mp.Process(target=work, args=arguments) for _ in range(size)]
@@ -83,6 +86,9 @@ def test_processes_share_the_cores_however_they_start(reports, script):
                 pool.apply(report, ["pool"])
             with ProcessPoolExecutor(2) as pool:
                 pool.submit(report, "executor").result()
+            for epoch in range(2):
+                for loader in (torch.utils.data.DataLoader, Loader):
+                    list(loader(["loader"], batch_size=None, collate_fn=report, num_workers=1))
             report("parent")
     """)
     halves, everything = [(HALF, cpus) for cpus in HALVES], (len(CORES), CPUS)
@@ -91,6 +97,7 @@ def test_processes_share_the_cores_however_they_start(reports, script):
     assert found["pool"][0] in halves and found["executor"][0] in halves
     assert found["crowd"] == [(1, CPUS)] * (len(CPUS) + 1)
     assert found["chose"] == [(len(CPUS) + 1, CPUS)] * 2
+    assert found["loader"] == [(1, CPUS)] * 4
     assert found["alone"] == found["parent"] == [everything]
     assert found["child of a rank"] == [(1, CPUS)] * 2
     assert found[f"counts {len(CPUS)}"] == [(1, cpus) for cpus in HALVES]

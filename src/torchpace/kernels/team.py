@@ -44,18 +44,19 @@ def _team_of(size: int) -> Team:
     # By the global name first: another runtime may have been loaded in place of torch's own.
     for library in ["libiomp5md"] if sys.platform == "win32" else [None, torch._C.__file__]:
         try:
-            return _team_in(ctypes.CDLL(library), size)
+            # On Linux every runtime speaks GNU's interface.
+            return team_in(ctypes.CDLL(library), size, gnu=sys.platform == "linux")
         except (OSError, AttributeError):
             continue
     return Team()
 
 
-def _team_in(runtime: ctypes.CDLL, size: int) -> Team:
+def team_in(runtime: ctypes.CDLL, size: int, gnu: bool) -> Team:
     def addresses(*names: str) -> list[Any]:
         return [ctypes.cast(runtime[name], ctypes.c_void_p).value for name in names]
 
     members = addresses("omp_get_thread_num", "omp_get_num_threads")
-    if sys.platform == "linux":  # where every runtime speaks GNU's interface
+    if gnu:
         return Team(size, *members, *addresses("GOMP_parallel", "GOMP_barrier"))
     calls = addresses("__kmpc_fork_call", "__kmpc_barrier", "__kmpc_global_thread_num")
     return Team(size, *members, *calls, ctypes.addressof(_NOWHERE))  # type: ignore[call-arg]

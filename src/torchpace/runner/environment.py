@@ -66,16 +66,22 @@ def find_runtime(base: Mapping[str, str]) -> str:
         raise NoRuntime("the environment sets where OpenMP's threads run")
     reason = "no libomp or intel-openmp; pip install 'torchpace[omp]'"
     for library in installed_runtimes():
-        trial = subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _TRIAL, library],
-            env={**base, **openmp.unset_settings(base)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-        if trial.returncode == 0:
+        if _passes_trial(library, base):
             return library
         reason = f"{os.path.basename(library)} fails with this machine or these OpenMP settings"
     raise NoRuntime(reason)
+
+
+def _passes_trial(library: str, base: Mapping[str, str]) -> bool:
+    command = [sys.executable, "-I", "-S", "-c", _TRIAL, library]
+    environment = {**base, **openmp.unset_settings(base)}
+    try:
+        subprocess.run(
+            command, env=environment, input=b"", capture_output=True, timeout=20, check=True
+        )
+    except subprocess.SubprocessError:
+        return False
+    return True
 
 
 def installed_runtimes() -> Iterator[str]:

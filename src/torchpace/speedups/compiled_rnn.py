@@ -14,9 +14,10 @@ and packed sequences. Subclasses, hooks, parametrizations and DDP see no differe
 
 ## Falls back
 
-For an LSTM with `proj_size`, other dtypes, autocast, `torch.func`, `torch.compile` and tracing,
-and for sequences so short that stock is as fast. Double backward and batched gradients run the
-layer again with stock code.
+For an LSTM with `proj_size`, other dtypes, autocast, `torch.func`, `torch.compile` and tracing.
+Stock also runs where it is as fast: on a few time steps, and on an LSTM without gradients whose
+sequences have one length. Double backward and batched gradients run the layer again with stock
+code.
 """
 
 import functools

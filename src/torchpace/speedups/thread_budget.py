@@ -20,7 +20,7 @@ torch.
 ## Falls back
 
 Where the script calls `torch.set_num_threads`, or `OMP_NUM_THREADS` or `MKL_NUM_THREADS` is set,
-and for a `while` loop or a generator, whose length cannot be known at its first process.
+and for a loop whose length cannot be known at its first process, or which may wait for each.
 """
 
 import os

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from torchpace.kernels import lanes
 from torchpace.kernels.jit import helper
-from torchpace.kernels.lanes import FLOATS, load_part, shifted, splat, store
+from torchpace.kernels.lanes import FLOATS, load_part, prefetch, shifted, splat, store
 
 WIDTH = max(2 * lanes.REGISTER_WIDTH, 16)
 _TILE_ROWS = 6  # with two registers a row, that leaves AVX2 four for the operands
@@ -33,17 +33,30 @@ def pack(panel: Any, matrix: Any, strides: tuple[int, int], depth: int, columns:
 
 @helper
 def add_product(
-    out: Any, stride: int, left: Any, rows: int, depth: int, panels: Any, columns: Any, step: int
+    out: Any,
+    stride: int,
+    left: Any,
+    rows: int,
+    depth: int,
+    panels: Any,
+    columns: tuple[int, int],
+    step: int,
+    coming: Any,
 ) -> None:
     """out[:rows, low:high] += left[:rows, :depth] @ matrix[:, low:high], for those `columns`.
 
     Odd steps take the panels backwards, and so begin with those that are still in the cache.
+    For a lone row, it also fetches what is `coming`: some rows, and their floats for each column.
     """
     low, high = columns
     done = 0
     while done < high - low:
         abreast = _ABREAST if rows == 1 and high - low - done >= _ABREAST * WIDTH else 1
         column = high - done - abreast * WIDTH if step % 2 else low + done
+        if rows == 1:
+            for line in range(column * coming[1], (column + abreast * WIDTH) * coming[1], 16):
+                for wanted in coming[0]:
+                    prefetch(wanted, line)
         for k in range(0, depth, _DEPTH):
             row, panel = 0, shifted(panels, column * depth + k * WIDTH)
             while row < rows:

@@ -76,7 +76,9 @@ def _forward(member: int, members: int, team: Team, layout: Any, steps: Any, ten
                     for row in range(rows):
                         store(sums, row * line + unit * gate_count + gate * WIDTH, biases)
             columns = low * gate_count, high * gate_count
-            add_product(sums, line, left, rows, hidden, panels, columns, step)
+            given = shifted(gates, (start + block) * hidden * gate_count)
+            coming = (given, given, given), 1  # typed as in `_backward`, to compile only once
+            add_product(sums, line, left, rows, hidden, panels, columns, step, coming)
             for row in range(block, block + rows):
                 for unit in range(low, high, WIDTH):
                     at, count = (start + row) * hidden + unit, hidden - unit
@@ -130,7 +132,9 @@ def _backward(member: int, members: int, team: Team, layout: Any, steps: Any, te
         for block in range(first, end, _BLOCK):
             left, rows = shifted(by_hidden, (start + block) * depth), min(_BLOCK, end - block)
             target = shifted(state, block * state_size)
-            add_product(target, state_size, left, rows, depth, panels, (low, high), step)
+            at = (steps[max(step - 1, 0), 0] + block) * depth
+            coming = (shifted(gates, at), shifted(by_input, at), shifted(by_hidden, at)), gate_count
+            add_product(target, state_size, left, rows, depth, panels, (low, high), step, coming)
 
 
 @helper

@@ -11,6 +11,7 @@ import linecache
 import math
 import os
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import NamedTuple
@@ -20,7 +21,15 @@ from torchpace.speedups.processes.lengths import Unknown, length_of
 _WAITS = {"wait", "result", "communicate", "recv", "is_alive", "poll", "terminate", "kill"}
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+# After any other call, the process just started may have been waited for.
+_HARMLESS = {
+    *("append", "add", "insert", "setdefault", "update", "len", "str", "int", "format"),
+    *("print", "info", "debug", "write", "flush", "sleep"),
+    *("Process", "Pipe", "Queue", "start", "close", "put", "send"),
+}
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+_OUR_HOOKS = tuple(os.path.join(_PACKAGE, part, "") for part in ("speedups", "boot", "probe"))
+_CALLERS_READ = 5
 
 
 class Group(NamedTuple):
@@ -33,13 +42,11 @@ ALONE = Group(1)
 
 def group_being_started() -> Group:
     """Raises `Unknown` for a loop whose length cannot be read without running the user's code."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if not frame.f_code.co_filename.startswith(_OURS):
-            group = _library_group(frame) or _group_in_source(frame)
-            if group:
-                return group
-        frame = frame.f_back
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    callers = (frame for frame in frames if not frame.f_code.co_filename.startswith(_OUR_HOOKS))
+    for frame in itertools.islice(callers, _CALLERS_READ):
+        if group := _library_group(frame) or _group_in_source(frame):
+            return group
     return ALONE
 
 
@@ -51,7 +58,7 @@ def _library_group(frame: FrameType) -> Group | None:
             return Group(frame.f_locals["self"]._max_workers, id(frame.f_locals["self"]))
         case "torch.utils.data.dataloader" | "multiprocessing.managers", _:
             return ALONE  # loader workers take one thread each, and managers compute nothing
-    return None
+    return ALONE if frame.f_code.co_filename.startswith(_PACKAGE + os.sep) else None
 
 
 def _group_in_source(frame: FrameType) -> Group | None:
@@ -62,17 +69,18 @@ def _group_in_source(frame: FrameType) -> Group | None:
         return None
     around = list(_nodes_around(tree, line))[::-1]
     scope = next(index for index, node in enumerate(around) if isinstance(node, _FUNCTIONS))
+    statement = next((node for node in around if isinstance(node, ast.stmt)), tree)
     # Only the innermost loop counts: an outer one more often repeats a group than adds to it.
     for node in around[:scope]:
         if isinstance(node, (ast.For, ast.While, *_COMPREHENSIONS)):
             if any(map(_is_wait, ast.walk(node))):
                 return _row_of_starts(around, file, line) or ALONE
-            if isinstance(node, ast.While):
+            if isinstance(node, ast.While) or _may_wait_after(statement, node):
                 raise Unknown
             loops = [node] if isinstance(node, ast.For) else node.generators
             return Group(math.prod(length_of(loop.iter, frame) for loop in loops), (file, line))
-    later = (node for node in ast.walk(around[scope]) if getattr(node, "lineno", 0) >= line)
-    ends_here = isinstance(around[scope], ast.Module) or any(map(_is_wait, later))
+    function = around[scope]
+    ends_here = function is tree or _may_wait_after(statement, function)
     return _row_of_starts(around, file, line) or (ALONE if ends_here else None)
 
 
@@ -106,6 +114,19 @@ def _is_start(node: ast.AST) -> bool:
     match node:
         case ast.Expr(ast.Call(ast.Attribute(attr="start"), args=[])):
             return True
+    return False
+
+
+def _may_wait_after(statement: ast.AST, block: ast.AST) -> bool:
+    if isinstance(statement, ast.With) or any(map(_is_wait, ast.walk(statement))):
+        return True
+    for node in ast.walk(block):
+        if getattr(node, "lineno", 0) > getattr(statement, "end_lineno", 0):
+            match node:
+                case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in _HARMLESS:
+                    continue
+                case ast.Call() | ast.For() | ast.While() | ast.Await() | ast.Yield():
+                    return True
     return False
 
 

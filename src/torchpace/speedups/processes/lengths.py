@@ -9,7 +9,7 @@ import os
 from types import FrameType, MemberDescriptorType
 from typing import Any
 
-_SIZED = (list, tuple, range, dict, set, frozenset, type({}.keys()), type({}.values()))
+_SIZED = (list, tuple, range, dict, set, frozenset)
 _ARITHMETIC = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchpace.speedups.engine.checks import require_plain_cpu
 from torchpace.speedups.engine.fallback import Unsupported
+from torchpace.speedups.operators.products import product
 from torchpace.speedups.recurrent.cells import GRU, LSTM, Cell
 
 _STEP_WORTH_A_MEETING = 32_768  # multiplications a thread
@@ -59,7 +60,7 @@ class Sweep(torch.autograd.Function):
     def forward(ctx: Any, plan: Plan, *given: Any) -> tuple[Tensor, ...]:
         inputs, weight_ih, weight_hh, bias_ih, bias_hh, *initial = given
         new, hidden = inputs.new_empty, plan.hidden
-        gates = inputs.view(plan.rows, -1).mm(weight_ih.t())
+        gates = product(inputs.view(plan.rows, -1), weight_ih).contiguous()
         if bias_ih is None:
             bias = bias_ih = inputs.new_zeros(plan.width)
         else:
@@ -81,7 +82,7 @@ class Sweep(torch.autograd.Function):
         plan, wanted = ctx.plan, ctx.needs_input_grad[1:]
         gates, extra, previous, *given = ctx.saved_tensors
         inputs, weight_ih, weight_hh = given[:3]
-        if not _suit_the_kernel(*grads, gates, extra, previous, weight_hh):
+        if not _suit_the_kernel(*grads, gates, extra, previous, *given[:3]):
             return None, *_stock_gradients(plan, given, wanted, grads)
 
         by_input = gates.new_empty(gates.shape)
@@ -93,11 +94,11 @@ class Sweep(torch.autograd.Function):
 
         results: list[Any] = [None] * 5
         if wanted[0]:
-            results[0] = by_input.mm(weight_ih).view(inputs.shape)
+            results[0] = product(by_input, weight_ih.T).view(inputs.shape)
         if wanted[1]:
-            results[1] = by_input.t().mm(inputs.reshape(plan.rows, -1))
+            results[1] = product(by_input.T, inputs.reshape(plan.rows, -1).T)
         if wanted[2]:
-            results[2] = by_hidden.t().mm(previous)
+            results[2] = product(by_hidden.T, previous.T)
         if wanted[3] or wanted[4]:
             results[3] = by_input.sum(0)
             results[4] = by_hidden.sum(0) if plan.cell is GRU else results[3].clone()

@@ -1,0 +1,49 @@
+"""Peak memory and page faults of the fixed models, with the allocator alone. Needs Linux."""
+
+import json
+import os
+import resource
+import sys
+
+from benchmarks.bench_models import ROWS
+from benchmarks.bench_threads import only
+from benchmarks.pairs import PYTHON, TORCHPACE, timed_run
+
+WARM_STEPS, COUNTED_STEPS = 4, 4
+
+
+def measure() -> None:
+    """Each row in a forked child, so that it has a peak of its own."""
+    import torch._dynamo  # noqa: F401  (or every optimizer would import it again)
+    import torchvision  # noqa: F401
+
+    from benchmarks.models import training_step
+
+    for row in ROWS:
+        if os.fork():
+            os.wait()
+            continue
+        model, batch = row.split(":")
+        step, faults = training_step(model, int(batch)), []
+        for _ in range(WARM_STEPS + COUNTED_STEPS):
+            step()
+            usage = resource.getrusage(resource.RUSAGE_SELF)
+            faults.append(usage.ru_minflt)
+        each_step = (faults[-1] - faults[WARM_STEPS - 1]) // COUNTED_STEPS
+        print(json.dumps([usage.ru_maxrss // 1024, each_step]), flush=True)
+        os._exit(0)
+
+
+def main() -> None:
+    job = "-m", "benchmarks.bench_allocator", "--measure"
+    stock, ours = (
+        map(json.loads, timed_run([*launcher, *job]).stdout.splitlines())
+        for launcher in (PYTHON, [*TORCHPACE, *only("allocator")])
+    )
+    for row, (stock_mb, stock_faults), (mb, faults) in zip(ROWS, stock, ours, strict=True):
+        peak = f"peak {stock_mb} MB -> {mb} MB ({mb / stock_mb - 1:+.0%})"
+        print(f"{row} | {peak} | faults a step {stock_faults} -> {faults}")
+
+
+if __name__ == "__main__":
+    measure() if "--measure" in sys.argv else main()
