@@ -36,8 +36,8 @@ KEPT = ROOT / "build" / "tune"
 # The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.
 WHOLE_RUNS = {
     "thread_churn": [],
-    "resnet_small_images": ["--images", "7680"],
-    "batch_size": ["--steps", "256"],
+    "resnet_small_images": ["--images", "3840"],
+    "batch_size": ["--steps", "128"],
     "augmented_list": [],
 }
 NULL_SCRIPT = """
@@ -48,8 +48,17 @@ while True:
 """
 
 
-def tune(name, budget):
-    options = ["--allow", "all", "--budget", str(budget), "--out", str(KEPT)]
+def tune(name, budget, window):
+    options = [
+        "--allow",
+        "all",
+        "--budget",
+        str(budget),
+        "--window",
+        str(window),
+        "--out",
+        str(KEPT),
+    ]
     options += ["--plan", str(KEPT / f"{name}.toml"), "--json", str(KEPT / f"{name}.json")]
     command = [*TORCHPACE, "tune", *options, str(WORKLOADS / f"{name}.py")]
     subprocess.run(command, cwd=ROOT, check=True)
@@ -118,6 +127,7 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(WHOLE_RUNS))
     parser.add_argument("--parts", default="tune,runs,peer")
     parser.add_argument("--budget", type=float, default=300)
+    parser.add_argument("--window", type=float, default=1.5)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--null", type=int, default=0)
     args = parser.parse_args()
@@ -126,7 +136,7 @@ def main():
     KEPT.mkdir(parents=True, exist_ok=True)
     for name in args.workloads:
         if "tune" in args.parts:
-            tune(name, args.budget)
+            tune(name, args.budget, args.window)
         if "runs" in args.parts:
             whole_runs(name, args.rounds)
         if "peer" in args.parts:

@@ -44,8 +44,9 @@ def outcome(attempt: Attempt) -> str:
 def headline(tuning: Tuning) -> list[str]:
     loss = f"Against python, the loss is {loss_text(tuning.loss)}."
     if tuning.speedup is None:
-        what = "Each change won its own trials" if tuning.kept else "No change was proven"
-        return [f"{what}, but tuning ended before the final ones.", *[loss] * bool(tuning.kept)]
+        if not tuning.kept:
+            return ["Tuning ended before any change was proven."]
+        return ["Each change won its own pairs, but tuning ended before the final trials.", loss]
     whole = Gain(tuning.speedup, tuning.interval, 0)
     if tuning.over_run:
         both = f"{times(whole)} as fast as python, and {times(tuning.over_run)} as fast as run"

@@ -28,6 +28,8 @@ def attach(settings: Settings) -> None:
         gc.set_threshold(200_000)
 
     def start(torch: ModuleType) -> None:
+        if torch.__version__ < (2, 6):
+            raise ImportError(f"tune needs torch 2.6 or later, and this is {torch.__version__}")
         torch.manual_seed(SEED)
         meter = importlib.import_module("torchpace.trial.hooks").install(orders)
         meter.gate.on_arrival += [lambda: gc.set_threshold(*thresholds), gc.collect]

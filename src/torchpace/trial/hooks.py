@@ -23,7 +23,7 @@ from torchpace.speedups.planned.draws import generator_states
 from torchpace.trial.meter import Meter
 from torchpace.trial.records import Orders
 
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+_is_compiling = torch.compiler.is_compiling
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
@@ -134,6 +134,11 @@ def _watch_first_model(meter: Meter) -> None:
             meter.mark(MODEL_CALL)
             if meter.source > MODEL_CALL:
                 handle.remove()
+
+    @_around(torch, "compile")  # a compiled model's call is out of the hook's sight
+    def compile_after_start_up(stock: Any, *args: Any, **kwargs: Any) -> Any:
+        meter.gate.pass_through()
+        return stock(*args, **kwargs)
 
     handle = nn.modules.module.register_module_forward_pre_hook(before_call)
 

@@ -96,7 +96,7 @@ class Meter:
 
     def _complete_facts(self) -> None:
         facts, distributed = self.facts, torch.distributed
-        facts.torch, facts.threads = str(torch.__version__), torch.get_num_threads()
+        facts.threads = torch.get_num_threads()
         facts.autotunes = bool(torch.backends.cudnn.benchmark)
         if distributed.is_available() and distributed.is_initialized():
             facts.rank = distributed.get_rank()

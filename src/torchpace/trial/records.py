@@ -25,7 +25,6 @@ class Orders(NamedTuple):
 class Facts:
     """About the training process, as of its first step."""
 
-    torch: str = ""
     rank: int = 0
     threads: int = 1
     device: str = "cpu"

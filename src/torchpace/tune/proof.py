@@ -60,34 +60,26 @@ class Proof:
             if tried.before and tried.after:
                 verdict = losses.compare(tried.before.losses, tried.after.losses, spread)
                 tried.attempt.loss = _with_later_effects(verdict, [tried])
-        kept, over_run = search.kept, self._gain(1, 2) if search.kept else None
-        objection = self._failure
-        if over_run and not over_run.is_proven:
-            objection = "the final trials did not confirm the plan"
-        final = self._rounds[0][-1] if self._rounds else next(reversed(search.paces), self._stock)
-        if kept and losses.compare(self._stock.losses, final.losses).kind == "diverged":
-            objection = "with the whole plan, the loss diverges"
-        overturned = [msgspec.structs.replace(t.attempt, reason=objection) for t in kept]
-        if objection:
-            kept, final = [], self._rounds[0][1] if self._rounds else self._stock
+        over_run = self._gain(1, 2) if search.kept else None
+        self._overturn(over_run)
+        kept = [tried for tried in search.kept if not tried.attempt.reason]
+        others = [t.attempt for t in (*search.rejected, *search.kept) if t.attempt.reason]
         whole = self._gain(0, 2 if kept else 1)
-        loss = LossVerdict("unknown", note="no trial was left to compare")
+        loss = LossVerdict("unknown", note="no trial of the whole plan was finished")
         curves = [_curve("python", self._stock)]
-        if final is not self._stock:
+        if final := self._final_pace(kept):
             loss = losses.compare(self._stock.losses, final.losses, spread)
             curves.append(_curve("run --plan" if kept else "run", final))
         curves += [_curve("python, nudged by one ulp", paces[0]) for paces in self._rounds[:1]]
-        rejected = [tried.attempt for tried in search.rejected]
         return Tuning(
-            speedup=whole and whole.speedup,
-            interval=whole and whole.interval,
+            speedup=whole.speedup if whole else None,
+            interval=whole.interval if whole else None,
             over_run=over_run if kept else None,
             run_over_python=self._gain(0, 1),
             loss=_with_later_effects(loss, kept),
             kept=[tried.attempt for tried in kept],
-            rejected=[a for a in rejected if a.reason != OUT_OF_TIME]
-            + overturned * bool(objection),
-            untried=[a for a in rejected if a.reason == OUT_OF_TIME] + _out_of_time(untried),
+            rejected=[each for each in others if each.reason != OUT_OF_TIME],
+            untried=[each for each in others if each.reason == OUT_OF_TIME] + _out_of_time(untried),
             worth_allowing=[change.attempt() for change in worth_allowing],
             batch_sizes=search.batch_sizes,
             trials=search.rows,
@@ -95,6 +87,24 @@ class Proof:
             sandbox=sandbox,
             was_cut_short=whole is None,
         )
+
+    def _overturn(self, over_run: Gain | None) -> None:
+        """Gives a reason to each change that the search kept and the final trials do not."""
+        kept, objection = self._search.kept, self._failure
+        if over_run and not over_run.is_proven:
+            objection = "the final trials did not confirm the plan"
+        final = self._final_pace(kept)
+        if final and losses.compare(self._stock.losses, final.losses).kind == "diverged":
+            objection = "with the whole plan, the loss diverges"
+        for tried in kept:
+            is_proven = over_run or (tried.attempt.gain and tried.attempt.gain.is_proven)
+            tried.attempt.reason = objection or ("" if is_proven else OUT_OF_TIME)
+
+    def _final_pace(self, kept: list[Tried]) -> Pace | None:
+        """A trial with exactly these changes."""
+        if len(kept) == len(self._search.kept):
+            return self._rounds[0][-1] if self._rounds else next(iter(self._search.paces), None)
+        return self._rounds[0][1] if self._rounds and not kept else None
 
     def _gain(self, before: int, after: int) -> Gain | None:
         if len(self._rounds) < _FEWEST_ROUNDS:

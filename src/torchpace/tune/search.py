@@ -17,9 +17,9 @@ from torchpace.tune.changes import NEED_ALLOWING, Change
 from torchpace.tune.intervals import gain_of
 from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed, Lab, Setup
 from torchpace.tune.pace import Pace
+from torchpace.tune.payback import payback_objection
 
 SMALLEST_GAIN = 1.03
-LONGEST_PAYBACK_S = 600.0
 _MOST_PAIRS = 5
 _QUICKEST_COMPILE_S = 45.0  # with the trials that would have to follow it
 _DECISIVE_GAIN = 1.5  # where pairs are dear, this is left for the final trials to prove
@@ -98,7 +98,7 @@ class Search:
     def _reserve_s(self) -> float:
         """For the final trials: three rounds, or two where they are dear."""
         rounds_s = [self.lab.cost_s([PYTHON, RUN, self.best] * rounds) for rounds in (2, 3)]
-        return 1.1 * rounds_s[rounds_s[1] < self.lab.budget_s / 3]
+        return 1.15 * rounds_s[rounds_s[1] < self.lab.budget_s / 3]
 
     def _results(
         self, setups: list[Setup], likely: list[Change], reserve_s: float
@@ -181,7 +181,12 @@ class Search:
                     tried.attempt.reason = f"it is no better than {chosen.change.title}"
                 self._record(tried)
         if chosen:
-            paces = self._duel(chosen)
+            try:
+                paces = self._duel(chosen)
+            except KeyboardInterrupt:
+                chosen.attempt.reason = OUT_OF_TIME
+                self._record(chosen)
+                raise
             if not chosen.attempt.reason:
                 self.best, self.paces = self._with(chosen.change), paces
             self._record(chosen)
@@ -191,8 +196,12 @@ class Search:
         assert tried.after
         pair, attempt = [self.best, self._with(tried.change)], tried.attempt
         pair_s = self.lab.cost_s(pair)
-        is_dear = 2 * pair_s > min(self.lab.budget_s / 8, self.lab.left_s - self._reserve_s)
-        if is_dear and _speedup(tried) >= _DECISIVE_GAIN:
+        spare_s = self.lab.left_s - self._reserve_s
+        is_dear = 2 * pair_s > min(self.lab.budget_s / 8, spare_s)
+        # The final trials of a plan with one change are pairs with and without that change.
+        is_last_chance = 2 * pair_s > spare_s and not self.kept
+        if is_last_chance or (is_dear and _speedup(tried) >= _DECISIVE_GAIN):
+            attempt.reason = payback_objection(attempt, self.paces, [tried.after])
             return [tried.after]
         before: list[Pace] = []
         after: list[Pace] = []
@@ -210,7 +219,7 @@ class Search:
                 attempt.reason = "fresh pairs showed no gain"
                 return []
             if gain.is_proven:
-                attempt.reason = _payback_objection(tried)
+                attempt.reason = payback_objection(attempt, self.paces, [tried.after, *after])
                 return after
         is_out_of_time = len(after) < _MOST_PAIRS
         attempt.reason = OUT_OF_TIME if is_out_of_time else "its gain is within the noise"
@@ -230,18 +239,7 @@ def _objection(tried: Tried) -> str:
     assert tried.before and tried.after
     if losses.compare(tried.before.losses, tried.after.losses).kind == "diverged":
         return "the loss diverges"
-    return "it is no faster" if _speedup(tried) < SMALLEST_GAIN else _payback_objection(tried)
-
-
-def _payback_objection(tried: Tried) -> str:
-    """By its first trial, whose caches were as cold as those of the user's first run will be."""
-    before, after = tried.before, tried.after
-    assert before and after
-    extra_s = after.one_off_s - before.one_off_s
-    if tried.change.name != "compile" and extra_s < max(1.0, 3 * after.step_s):
-        return ""
-    seconds = max(extra_s, 0) / (_speedup(tried) - 1)  # of the faster run
-    steps = tried.attempt.pays_back_after_steps = math.ceil(seconds / after.step_s)
-    if before.whole_run_samples and seconds > before.whole_run_samples * after.sample_s:
-        return f"the script ends before the {steps:,} steps that pay for its slow start"
-    return "its slow start takes too long to pay back" if seconds > LONGEST_PAYBACK_S else ""
+    if _speedup(tried) < SMALLEST_GAIN:
+        return "it is no faster"
+    is_compile = tried.change.name == "compile"  # its pairs are dear, so it is judged first
+    return payback_objection(tried.attempt, [tried.before], [tried.after]) if is_compile else ""

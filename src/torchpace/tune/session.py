@@ -22,8 +22,6 @@ from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
 from torchpace.tune.proof import Proof
 from torchpace.tune.search import Search
 
-_OLDEST_TORCH = (2, 6)
-
 
 @dataclass
 class CannotTune(Exception):
@@ -37,8 +35,6 @@ def tune_job(
     log.close(0, was_stopped=True)
     if isinstance(stock, Failed):
         raise CannotTune(stock)
-    if tuple(map(int, stock.facts.torch.split(".")[:2])) < _OLDEST_TORCH:
-        raise CannotTune(Failed(f"it has torch {stock.facts.torch}, and plans need 2.6 or later"))
     job = Job(Recording([log.folder]).catch_up())
     cores = within_quota(len(physical_cores(allowed_cpus())))
     findings = guarded(diagnose, lambda fault: say(f"The diagnosis failed: {fault}"))(job) or []
