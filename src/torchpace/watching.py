@@ -59,7 +59,8 @@ def watch(out: str | os.PathLike[str] | None = None) -> Iterator[Report]:
         recorder = attach(settings)
         stack.callback(guarded(detach, _complain), recorder)
         recorder.timeline.thread = threading.get_ident()
-        recorder.chores.append(recorder.guarded(lambda: recorder.forked or log.read_gpus(), "NVML"))
+        read_gpus = recorder.guarded(log.read_gpus, "NVML")
+        recorder.chores.append(lambda: None if recorder.forked else read_gpus())
         yield report
 
 

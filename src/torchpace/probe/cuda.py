@@ -84,6 +84,6 @@ class Cuda:
         gpu = torch.cuda.get_device_properties(device)
         matmul = torch.backends.cuda.matmul
         # From torch 2.9, reading the old flag raises once the new one has been set.
-        tf32 = matmul.fp32_precision == "tf32" if torch.__version__ >= (2, 9) else matmul.allow_tf32
+        tf32 = matmul.fp32_precision == "tf32" if torch.__version__ >= "2.9" else matmul.allow_tf32
         uuid = str(getattr(gpu, "uuid", ""))
         self._recorder.add(Gpu(device, uuid, gpu.name, gpu.major, gpu.total_memory, tf32))

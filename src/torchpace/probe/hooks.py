@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from torchpace.probe.children import Generators, SharedWeights
+from torchpace.probe.children import SharedWeights
 from torchpace.probe.compiling import Compiling
 from torchpace.probe.cuda import Cuda
+from torchpace.probe.generators import Generators
 from torchpace.probe.loaders import Loaders
 from torchpace.probe.models import Models
 from torchpace.probe.modes import Modes

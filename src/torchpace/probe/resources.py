@@ -65,8 +65,8 @@ class Resources:
                     int(task), user_s, kernel_s, waited_s, int(stat[7])
                 )
                 on_cpu_s[int(task)] = int(schedule[0]) / 1e9 if schedule else user_s + kernel_s
-        for task, thread in threads.items():
-            before = self._threads.get(task)
+        for thread in threads.values():
+            before = self._threads.get(thread.native_id)
             self._all_run_queue_s += (thread.run_queue_s or 0) - (
                 before and before.run_queue_s or 0
             )

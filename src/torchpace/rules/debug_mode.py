@@ -30,7 +30,7 @@ def check(job: Job) -> Iterator[Finding]:
     def found(name: str, kind: str, seconds: float, advice: str, *explains: str) -> Finding:
         note, share = job.note(kind), job.share(seconds)
         summary = f"{name} is on, and takes up to {share:.0%} of the time"
-        return finding(summary, advice, share, note and note.site, explains=explains)
+        return finding(summary, advice, share, note.site if note else None, explains=explains)
 
     interpreter_s = job.loop.interpreter_s
     if interpreter_s is None:

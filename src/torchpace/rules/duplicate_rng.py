@@ -3,7 +3,7 @@
 ## What it measures
 Whether two workers drew from a NumPy generator that was in the same state in both when they
 began: the global one after a fork, or one that the script or the dataset made. Seeding it in the
-worker counts as a choice. Reported whatever its share of the time.
+worker counts as a choice, even with one seed for all. Reported whatever its share of the time.
 
 ## Fix
 Seed each worker differently, inside the worker.
@@ -42,7 +42,7 @@ def check(job: Job) -> Iterator[Finding]:
     else:
         started = job.note(notes.STARTED_PROCESS)
         started_at, seed = (
-            started and started.site,
+            started.site if started else None,
             "np.random.seed(seed + rank)    # first thing in the worker",
         )
     yield finding(

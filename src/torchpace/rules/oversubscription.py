@@ -55,7 +55,7 @@ def check(job: Job) -> Iterator[Finding]:
     on_cores = f"on {counted(cores, 'core')}"
     if first.cores < first.cpus:
         on_cores = f"under a container quota of {counted(cores, 'core')}"
-    at = started and started.site
+    at = started.site if started else None
     fair = max(cores // len(local), 1)
     if len(local) > cores and max(threads) == 1:
         summary = f"{len(local)} processes take turns {on_cores}"

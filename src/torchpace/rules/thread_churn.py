@@ -37,7 +37,7 @@ def check(job: Job) -> Iterator[Finding]:
             f"which takes {share:.0%} of the time",
             "Make the ThreadPoolExecutor, or the thread, once, outside the loop.",
             share,
-            started and started.site,
+            started.site if started else None,
             explains=["kernel-time"],
             covers=job.loop.within("threading", "start"),
         )

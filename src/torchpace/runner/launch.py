@@ -29,13 +29,18 @@ def launch(
     """The command's return code. `on_tick` is called twice a second while it runs."""
     try:
         child, release = start_tied(
-            command.argv, env=settings.exported_to(environment), **popen_options
+            command.argv, settings.stoppable, env=settings.exported_to(environment), **popen_options
         )
     except OSError as error:
         raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
     with signals_passed_to(child):
         ended = threading.Event()
-        threading.Thread(target=lambda: (child.wait(), ended.set()), daemon=True).start()
+
+        def wait() -> None:
+            child.wait()
+            ended.set()
+
+        threading.Thread(target=wait, daemon=True).start()
         try:
             while not ended.wait(_TICK_S):
                 on_tick(child)

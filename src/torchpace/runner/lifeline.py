@@ -14,12 +14,13 @@ _KILL_ON_JOB_CLOSE = 0x2000
 
 
 def start_tied(
-    argv: tuple[str, ...], **options: Any
+    argv: tuple[str, ...], adopts_orphans: bool = True, **options: Any
 ) -> tuple[subprocess.Popen[bytes], Callable[[], None]]:
     """The started process, and a function that frees what it deliberately left running."""
     if sys.platform == "linux":
         prctl = ctypes.CDLL(None).prctl
-        prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay in our tree, where we find them
+        if adopts_orphans:  # they then stay in our tree, where a stop finds them
+            prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     child = subprocess.Popen(argv, close_fds=False, **options)
     if sys.platform == "win32":

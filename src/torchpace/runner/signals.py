@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGBREAK")
-_WITNESS_WAIT_S = 0.1
+_WITNESS_WAIT_S = 0.3
 
 
 @contextlib.contextmanager
@@ -46,7 +46,8 @@ def _start_witness() -> subprocess.Popen[bytes] | None:
     """A process that dies of a signal sent to our whole group, as Ctrl-C is, and of no other."""
     if sys.platform == "win32":
         return None
-    return subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"PATH": os.defpath})
+    waiting = [sys.executable, "-ISc", "import os; os.read(0, 1)"]
+    return subprocess.Popen(waiting, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
 def exit_as(returncode: int) -> NoReturn:
