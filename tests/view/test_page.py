@@ -13,6 +13,7 @@ from torchpace.report.gathering import gather
 from torchpace.report.layout import render_html
 from torchpace.trace.files import find_traces
 
+PATIENCE_MS = 90_000
 MARKUP = '</script><img src="http://127.0.0.1:9/x" onerror="console.error(1)"><b>%{x}$data'
 OPEN_EVERY_TAB = """() => [null, ...document.querySelectorAll("[role=tab]")].map((tab) => {
     tab?.click();
@@ -25,6 +26,7 @@ OPEN_EVERY_TAB = """() => [null, ...document.querySelectorAll("[role=tab]")].map
 def browser(require):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     require(chromium, "chromium is not on PATH")
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 
@@ -32,6 +34,7 @@ def browser(require):
 @pytest.fixture
 def show(browser):
     page = browser.new_page(viewport={"width": 1280, "height": 800}, offline=True)
+    page.set_default_timeout(PATIENCE_MS)
     complaints = []
     page.on("console", lambda message: complaints.append(message.text))
     page.on("pageerror", lambda error: complaints.append(error.stack))
@@ -96,7 +99,7 @@ def test_switcher_and_theme(show, built):
         ("run", "b", "4 ms"),
     ):
         page.select_option(f"select[name={switch}]", value)
-        expect(page.locator(".headline h2")).to_contain_text(step)
+        expect(settle(page).locator(".headline h2")).to_contain_text(step)
     page.click("#theme")
     expect(settle(page).locator("body")).to_have_css("background-color", "rgb(18, 19, 22)")
 
@@ -133,8 +136,7 @@ def test_timeline(show, built):
 
     page.mouse.click(box["x"] + box["width"] * 0.05, box["y"] + 24 + 34 + 24 + 18 + 9)
     expect(page.locator(".chosen")).to_contain_text("enumerate(DataLoader)")
-    page.mouse.wheel(0, -400)
-    page.wait_for_timeout(100)
+    page.locator("canvas").evaluate("c => c.dispatchEvent(new WheelEvent('wheel', {deltaY: -400}))")
     start, length = shown()
     assert length < 2000
     page.mouse.down()

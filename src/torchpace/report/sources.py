@@ -30,7 +30,7 @@ def find_sources(files: set[str], directory: str) -> dict[str, str]:
 
 def _python_files_under(root: str) -> dict[str, list[str]]:
     """Nearest first, until enough has been seen: a data set may lie here too."""
-    files = defaultdict(list)
+    files: dict[str, list[str]] = defaultdict(list)
     folders, seen = [root], 0
     for folder in folders:
         with contextlib.suppress(OSError), os.scandir(folder) as entries:

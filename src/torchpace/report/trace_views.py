@@ -160,7 +160,7 @@ def _kernels(trace: TraceSummary, detail: TraceDetail) -> list[Panel]:
         Part("Compute", time.compute_us, "us", "a kernel is running"),
         Part("Copies and collectives", time.non_compute_us, "us", "and no other kernel"),
         Part("Idle", time.idle_us, "us", "nothing is running"),
-        Part("Mean kernel", trace.activity.mean_kernel_us, "us", "a launch takes about 5 µs"),
+        Part("Mean kernel", trace.activity.mean_kernel_us, "us", "without collectives"),
     ]
     tables = [
         table(name, title, rows, bar="total_us", on_timeline=True)

@@ -23,7 +23,8 @@ function chartCard(panel, height, traces, layout) {
   const plot = el(".plot", { style: `height: ${height}px` });
   const axis = { gridcolor: styleOf("line"), zerolinecolor: styleOf("line"), automargin: true };
   const element = el("section.card", heading(panel.title, panel.note), plot);
-  const draw = async () => (await plotly()).newPlot(plot, traces, {
+  // The reader may have moved on while Plotly started.
+  const draw = async () => (await plotly()) && plot.isConnected && Plotly.newPlot(plot, traces, {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: styleOf("sans"), size: 12, color: styleOf("quiet") },
