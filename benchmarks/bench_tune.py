@@ -35,9 +35,9 @@ from torchpace.tune.search import Search
 KEPT = ROOT / "build" / "tune"
 # The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.
 WHOLE_RUNS = {
-    "thread_churn": [],
-    "resnet_small_images": ["--images", "3840"],
-    "batch_size": ["--steps", "128"],
+    "thread_churn": ["--steps", "100"],
+    "resnet_small_images": ["--images", "2560"],
+    "batch_size": ["--steps", "96"],
     "augmented_list": [],
 }
 NULL_SCRIPT = """

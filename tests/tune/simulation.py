@@ -1,10 +1,13 @@
 """A lab whose trials are drawn from a seeded model of a noisy machine."""
 
+import functools
 import math
 import random
+from types import SimpleNamespace
 
+from torchpace.analysis.profile import Profile
 from torchpace.trial.records import Facts
-from torchpace.tune.changes import Change
+from torchpace.tune.changes import Change, Survey, larger_batch
 from torchpace.tune.lab import OUT_OF_TIME, Failed
 from torchpace.tune.pace import Pace
 from torchpace.tune.proof import Proof
@@ -18,9 +21,21 @@ def change(name, promise=0.5, **options):
     return Change(name, {}, name, f"edit for {name}", promise, **options)
 
 
-def resized(pace, size):
-    setting = {"from": pace.facts.batch_size, "to": size}
-    return Change("batch-size", setting, f"Batch size {size}", "", 0.9)
+SURVEY = Survey(
+    SimpleNamespace(
+        note=lambda kind: None,
+        records=lambda kind: [],
+        trainers=[],
+        models=[SimpleNamespace(site=None)],
+        gpu=SimpleNamespace(major=8, tf32=False),
+        loop=Profile(),
+        steps=SimpleNamespace(phases={"data": 0, "forward": 0.4, "backward": 0.6, "other": 0}),
+    ),
+    findings=[],
+    cores=8,
+    free_bytes=1 << 34,
+)
+resized = functools.partial(larger_batch, SURVEY)
 
 
 class SimulatedLab:

@@ -103,7 +103,7 @@ def test_compiling_has_to_pay_back(compile_s, is_kept):
 @pytest.mark.parametrize(
     ("speedups", "tried", "chosen"),
     [
-        ({32: 0.9, 64: 2.5, 128: 2.55, 256: 2.4}, [8, 32, 64, 128, 256], 64),
+        ({32: 0.9, 64: 2.5, 128: 2.55, 256: 9}, [8, 32, 64, 128], 64),
         ({16: 1.5, 32: None}, [8, 16, 32], 16),
     ],
 )
@@ -113,7 +113,7 @@ def test_the_batch_size_is_the_smallest_of_the_fastest_and_survives_running_out_
     def effect(plan):
         return (speedups.get(plan["batch-size"]["to"]) or Failed(OUT_OF_MEMORY)) if plan else 1
 
-    first = resized(Pace(1, facts=Facts(batch_size=8)), 16)
+    first = resized(Pace(1, facts=Facts(batch_size=8)), 8)
     tuning = tuned(SimulatedLab(effect, noise=0.001), [first], ["batch-size"])
     assert [point.batch_size for point in tuning.batch_sizes] == tried
     assert [kept.setting for kept in tuning.kept] == [{"from": 8, "to": chosen}]

@@ -39,8 +39,8 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
     metavar="NAMES",
     help=f"Also try these, which change training: {', '.join(NEED_ALLOWING)}; or all.",
 )
-@click.option("--budget", type=_SECONDS, default=300, metavar="SECONDS", help="In all; 300.")
-@click.option("--window", type=_SECONDS, default=1.5, metavar="SECONDS", help="Timed a trial; 1.5.")
+@click.option("--budget", type=_SECONDS, default=300, metavar="SECONDS", help="Default: 300.")
+@click.option("--window", type=_SECONDS, metavar="SECONDS", help="How long to time each trial.")
 @click.option("--plan", type=Path, default=DEFAULT_FILE, metavar="FILE", help="The plan to write.")
 @output.json_option
 @click.option("--out", type=Path, metavar="DIR", help="Put the report under DIR.")
@@ -49,7 +49,7 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 def tune(
     allow: tuple[str, ...],
     budget: float,
-    window: float,
+    window: float | None,
     plan: Path,
     json: Path | None,
     out: Path | None,
@@ -67,6 +67,7 @@ def tune(
     log = open_log(command, out)
     _say(f"torchpace: tuning {command.name} for up to {budget:g} s. Ctrl-C keeps what is proven.")
     _say(f"In trials, {confinement.describe()}.")
+    window = window or min(max(budget / 120, 0.5), 1.5)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="torchpace-") as caches, status_line() as show:
         lab = Lab(command, confinement, Path(caches), budget, window, show)

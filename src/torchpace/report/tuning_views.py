@@ -3,28 +3,31 @@
 from msgspec import Struct
 
 from torchpace.recording.tuning import Attempt, BatchPoint, Tuning
-from torchpace.report.panels import Bars, Headline, Lines, Panel, Series, View, filled, table
-from torchpace.report.tuning_text import headline, loss_text, times
+from torchpace.report.panels import (
+    Advice,
+    Bars,
+    Findings,
+    Headline,
+    Lines,
+    Panel,
+    Series,
+    View,
+    filled,
+    table,
+)
+from torchpace.report.tuning_text import evidence, headline, times
 
 
-class _Change(Struct):
-    outcome: str
+class _NotKept(Struct):
     what: str
+    why_not: str
     speedup: str
     loss: str
     steps_to_pay_back: int | None
-    remarks: str
-    source_edit: str
 
 
 def tuning_view(tuning: Tuning) -> View:
-    outcomes = {
-        "kept": tuning.kept,
-        "rejected": tuning.rejected,
-        "not settled": tuning.untried,
-        "needs --allow": tuning.worth_allowing,
-    }
-    changes = [_row(outcome, each) for outcome, attempts in outcomes.items() for each in attempts]
+    not_kept = [*tuning.rejected, *tuning.untried, *tuning.worth_allowing]
     first, *rest = headline(tuning)
     timed = [trial for trial in tuning.trials if trial.samples_per_s]
     # A long fast trial would squeeze the part that the curves share into a corner.
@@ -36,7 +39,8 @@ def tuning_view(tuning: Tuning) -> View:
     ]
     panels = filled(
         Headline(first, " ".join([*rest, f"Sandbox: {tuning.sandbox}."]), []),
-        table("changes", "Changes", changes, note="Each against the plan as it stood."),
+        Findings(list(map(_card, tuning.kept))) if tuning.kept else None,
+        table("not_kept", "Not kept", list(map(_row, not_kept))),
         *_batch_charts(tuning.batch_sizes),
         Lines("Loss", "Samples", curves, "number"),
         Bars(
@@ -52,15 +56,19 @@ def tuning_view(tuning: Tuning) -> View:
     return View("Trials", panels)
 
 
-def _row(outcome: str, attempt: Attempt) -> _Change:
-    return _Change(
-        outcome,
+def _card(kept: Attempt) -> Advice:
+    gain = f"{kept.gain.speedup:.2f}x" if kept.gain else ""
+    found = f"{evidence(kept)}. {kept.note}"
+    return Advice(kept.name, kept.title, kept.edit, gain, found, None, None, "")
+
+
+def _row(attempt: Attempt) -> _NotKept:
+    return _NotKept(
         attempt.title,
+        attempt.reason or f"it needs --allow {attempt.name}",
         times(attempt.gain) if attempt.gain else "",
-        loss_text(attempt.loss) if attempt.loss else "",
+        attempt.loss.kind if attempt.loss else "",
         attempt.pays_back_after_steps,
-        attempt.reason or attempt.note,
-        attempt.edit,
     )
 
 

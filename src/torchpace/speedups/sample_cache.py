@@ -4,8 +4,8 @@
 
 Keeps each sample as it is first made, up to the plan's `megabytes`; forked workers share one store.
 For an `ImageFolder` with random transforms it keeps the decoded image, after any leading `Resize`,
-`CenterCrop` or `Grayscale`, and the rest runs as usual. One kept sample in 64 is made again and
-compared, and the store is emptied when the dataset's attributes change between epochs.
+`CenterCrop` or `Grayscale`, and the rest runs as usual. The first 32 kept samples, and then one in
+64, are made again and compared. The store is emptied when the dataset changes between epochs.
 
 ## When it applies
 

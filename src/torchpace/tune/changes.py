@@ -1,5 +1,6 @@
 """The changes worth trying, given what `why` found and how the best setup so far behaves."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -83,7 +84,7 @@ class Survey:
 def suggest(survey: Survey, pace: Pace, plan: Mapping[str, Any]) -> list[Change]:
     """Most promising first."""
     changes = [*_process(survey, pace), *_loading(survey, pace, plan), *_model(survey, pace)]
-    if pace.facts.batch_size and (larger := batch_size(survey, pace, 2 * pace.facts.batch_size)):
+    if pace.facts.batch_size and (larger := larger_batch(survey, pace, pace.facts.batch_size)):
         changes.append(larger)
     return sorted(changes, key=lambda change: -change.promise)
 
@@ -134,7 +135,7 @@ def _loading(survey: Survey, pace: Pace, plan: Mapping[str, Any]) -> Iterator[Ch
     if waiting >= _DATA_BOUND:
         counts |= {max(share - 1, 1), min(share, 8), max(share // 2, 1)}
     yield from (_workers(survey, pace, count, promise) for count in sorted(counts))
-    epoch_s = pace.step_s * (facts.epoch_steps or float("inf"))
+    epoch_s = pace.step_s * (facts.epoch_steps or math.inf)
     # Of an ImageFolder, the decoding can be kept whatever follows it.
     may_be_kept = not facts.has_random_samples or survey.job.loop.within(_FOLDERS)
     is_in_reach = epoch_s <= _LONGEST_CACHED_EPOCH_S and "batched-loader" not in plan
@@ -188,7 +189,14 @@ def _model(survey: Survey, pace: Pace) -> Iterator[Change]:
         yield Change("compile", {}, "torch.compile", edit, 0.01 * computing)
 
 
-def batch_size(survey: Survey, pace: Pace, size: int) -> Change | None:
+def larger_batch(survey: Survey, pace: Pace, size: int, below: float = math.inf) -> Change | None:
+    """The next to try after `size`: in long strides while there is much to gain."""
+    factors = (4, 2) if size < 16 or pace.facts.device != "cpu" else (2,)
+    changes = (_batch_size(survey, pace, size * each) for each in factors if size * each < below)
+    return next(filter(None, changes), None)
+
+
+def _batch_size(survey: Survey, pace: Pace, size: int) -> Change | None:
     """From the script's own size, which `pace` has. None if an epoch would have too few steps."""
     facts = pace.facts
     old = facts.batch_size or 1
@@ -206,7 +214,7 @@ def batch_size(survey: Survey, pace: Pace, size: int) -> Change | None:
             f" The learning rate stays {rate:.3g}; to learn as much in an epoch, {facts.optimizer} "
             f"usually needs up to {usual:.3g} ({'linear' if is_linear else 'square-root'} scaling)."
         )
-    note += " Schedules and limits that count steps are not changed."
+    note += " Code that counts steps, or uses the old size itself, is not changed."
     title = f"Batch size {size}" + " for each rank" * (pace.processes > 1)
     edit = survey.at_loader(f"DataLoader(..., batch_size={size})")
     promise = max(survey.share("small-batch"), 0.5 if old <= 8 else 0.2) * (1 - pace.data_share)

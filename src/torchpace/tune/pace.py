@@ -1,5 +1,6 @@
 """From a trial's steps to its steady pace: without warm-up, lone pauses and evaluation passes."""
 
+import itertools
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from torchpace.trial.records import Facts, Stretch
 from torchpace.tune.losses import Losses
 
 _FEWEST_STEPS, _FEWEST_LONG_STEPS = 4, 2
+_CHECKED_SAMPLES = 32  # which `sample-cache` makes again in the second epoch
 _WARM_UP_SHARE = 0.25  # of the window
 _PAUSE_RATIO, _PAUSE_S, _MOST_LONE_PAUSES = 3, 0.15, 2
 
@@ -95,8 +97,9 @@ class Window:
         """Workers fill their queues during a slow first step, so those batches are warm-up too."""
         rest = log[1:]
         if self.after_first_epoch:
-            while rest and _steps(log) - _steps(rest) < (facts.epoch_steps or 0):
-                rest = rest[1:]
+            cold_steps = (facts.epoch_steps or 0) + _CHECKED_SAMPLES / (facts.batch_size or 1)
+            ends = itertools.accumulate(each.steps for each in log)
+            rest = [each for each, done in zip(rest, ends) if done >= cold_steps]
         least_s, most_s = _WARM_UP_SHARE * self.seconds, self.seconds
         if has_ended:
             most_s = sum(each.seconds for each in rest) / 4

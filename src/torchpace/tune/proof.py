@@ -6,6 +6,7 @@ import itertools
 import msgspec
 
 from torchpace.recording.tuning import Attempt, Curve, Gain, LossVerdict, Tuning
+from torchpace.report.tuning_text import times
 from torchpace.tune import losses
 from torchpace.tune.changes import Change
 from torchpace.tune.intervals import MOST_PAIRS, gain_of
@@ -92,7 +93,7 @@ class Proof:
         """Gives a reason to each change that the search kept and the final trials do not."""
         kept, objection = self._search.kept, self._failure
         if over_run and not over_run.is_proven:
-            objection = "the final trials did not confirm the plan"
+            objection = f"in the final trials the plan was only {times(over_run)} as fast as run"
         final = self._final_pace(kept)
         if final and losses.compare(self._stock.losses, final.losses).kind == "diverged":
             objection = "with the whole plan, the loss diverges"

@@ -39,11 +39,11 @@ class Search:
         self,
         lab: Lab,
         suggest: Callable[[Pace, Mapping[str, Any]], list[Change]],
-        resize: Callable[[Pace, int], Change | None],
+        larger_batch: Callable[[Pace, int, float], Change | None],
         allowed: Collection[str],
         say: Callable[[str], None],
     ) -> None:
-        self.lab, self._suggest, self._resize = lab, suggest, resize
+        self.lab, self._suggest, self._larger_batch = lab, suggest, larger_batch
         self._allowed, self._say = allowed, say
         self.best = RUN
         self.paces: list[Pace] = []  # of the best setup
@@ -55,8 +55,7 @@ class Search:
 
     def run(self, stock: Pace) -> Failed | None:
         """Until the changes or the time run out. The failure is that of plain `run`."""
-        likely = [change for change in self._suggest(stock, {}) if change.name != "batch-size"]
-        (first,) = self._results([RUN], likely, 0)
+        (first,) = self._results([RUN], self._suggest(stock, {}), 0)
         if isinstance(first, Failed):
             return first
         self.paces = [first]
@@ -65,7 +64,7 @@ class Search:
                 self._try_batch_sizes(changes[0])
             else:
                 rivals = [change for change in changes if change.group == changes[0].group]
-                later = [c for c in changes if c not in rivals and c.name != "batch-size"]
+                later = [change for change in changes if change not in rivals]
                 self._settle(self._screen(rivals, later))
         return None
 
@@ -143,15 +142,9 @@ class Search:
         self.batch_sizes = [BatchPoint(size, 1 / base.sample_s, base.peak_bytes)]
         rivals: list[Tried] = []
         best_so_far, ceiling = 1.0, math.inf
-
-        def above(size: int) -> Change | None:
-            is_far = (size < 16 or base.facts.device != "cpu") and 4 * size < ceiling
-            change = (is_far and self._resize(base, 4 * size)) or self._resize(base, 2 * size)
-            return change if change and change.setting["to"] < ceiling else None
-
-        while change := above(size):
+        while change := self._larger_batch(base, size, ceiling):
             wanted = change.setting["to"]
-            following = above(wanted)
+            following = self._larger_batch(base, wanted, ceiling)
             (tried,) = self._screen([change], [following] if following else [])
             rivals.append(tried)
             if tried.attempt.reason == OUT_OF_TIME:

@@ -1,9 +1,9 @@
 """One tuning, from the survey to its account. Ctrl-C ends it early, and loses nothing proven."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 import psutil
 
@@ -16,8 +16,7 @@ from torchpace.recording.tuning import Tuning
 from torchpace.report.verdict import verdict
 from torchpace.rules.engine.diagnosis import diagnose
 from torchpace.runner.launch_log import LaunchLog
-from torchpace.tune import changes
-from torchpace.tune.changes import NEED_ALLOWING, Survey
+from torchpace.tune.changes import NEED_ALLOWING, Survey, larger_batch, suggest
 from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
 from torchpace.tune.proof import Proof
 from torchpace.tune.search import Search
@@ -40,8 +39,7 @@ def tune_job(
     findings = guarded(diagnose, lambda fault: say(f"The diagnosis failed: {fault}"))(job) or []
     survey = Survey(job, findings, cores, psutil.virtual_memory().available)
     say(f"\n{verdict(job, survey.findings)}\n")
-    suggest, resize = (functools.partial(f, survey) for f in (changes.suggest, changes.batch_size))
-    search = Search(lab, suggest, resize, allowed, say)
+    search = Search(lab, partial(suggest, survey), partial(larger_batch, survey), allowed, say)
     proof = Proof(search, stock)
     with contextlib.suppress(KeyboardInterrupt):
         if (failure := search.run(stock)) and failure.reason != OUT_OF_TIME:

@@ -19,7 +19,7 @@ from torchpace.speedups.planned.draws import generator_states
 from torchpace.speedups.planned.loaders import require_planned_dataset
 from torchpace.speedups.planned.sample_store import NotStorable, SampleStore, pack, unpack
 
-_CHECK_ONE_IN = 64
+_FIRST, _THEN_ONE_IN = 32, 64  # the hits that are made again and compared
 _DETERMINISTIC = ("Resize", "CenterCrop", "Grayscale", "RGB", "Pad")
 _SUBSET = f"{Subset.__module__}.Subset.__getitem__"
 
@@ -57,7 +57,7 @@ class Cached:
         if reach.generators:
             raise Unsupported("the dataset holds a random generator")
         self.snapshot = Snapshot(reach)
-        self._whole, self._length, self._hits = dataset, len(dataset), 0
+        self._whole, self._length = dataset, len(dataset)
         self._make, self._finish = _split(dataset)
         self.store = SampleStore(self._length, capacity_bytes)
 
@@ -68,8 +68,7 @@ class Cached:
         if not is_index or not self.store.is_open:
             return self._whole[key]
         kept = self.store.get(key)
-        self._hits += kept is not None
-        if kept is not None and self._hits % _CHECK_ONE_IN != 1:
+        if kept is not None and (hits := self.store.count_hit()) > _FIRST and hits % _THEN_ONE_IN:
             return self._finish(unpack(kept))
         if kept is None and not self.store.has_room:
             return self._whole[key]

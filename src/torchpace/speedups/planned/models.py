@@ -51,12 +51,15 @@ class _Finder:
             return finder._call(self, args, kwargs)
 
         self._patched: Any = call
-        nn.Module._call_impl = self._patched  # type: ignore[method-assign]
+        self._step_in()
 
     def stop(self) -> None:
         self._is_looking = False
         self._handle.remove()
         self._step_aside()
+
+    def _step_in(self) -> None:
+        nn.Module._call_impl = self._patched  # type: ignore[method-assign]
 
     def _step_aside(self) -> None:
         if nn.Module._call_impl is self._patched:
@@ -96,7 +99,7 @@ class _Finder:
             try:
                 return inner(*args, **kwargs)
             finally:
-                nn.Module._call_impl = self._patched  # type: ignore[method-assign]
+                self._step_in()
 
         # torch's own place for this, which copies and pickles of the model leave out.
         model._compiled_call_impl = call

@@ -23,10 +23,10 @@ class SampleStore:
     """Each read gives a new copy, so the script may change a sample in place."""
 
     def __init__(self, samples: int, capacity_bytes: int) -> None:
-        table_bytes = 16 * (samples + 1)
+        table_bytes = 16 * (samples + 2)
         self._memory = mmap.mmap(-1, table_bytes + capacity_bytes)  # taken up only as it fills
-        # The start and end of each sample; the last row has the end of all.
-        self._table = np.frombuffer(self._memory, np.int64, 2 * (samples + 1)).reshape(-1, 2)
+        # The start and end of each sample; then a count of hits; then the end of all, and is_open.
+        self._table = np.frombuffer(self._memory, np.int64, 2 * (samples + 2)).reshape(-1, 2)
         self._table[-1] = table_bytes, 1
         # The default context would fix the start method, before the script has chosen one.
         self._lock = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn").Lock()
@@ -42,6 +42,10 @@ class SampleStore:
     @property
     def has_room(self) -> bool:
         return self.used_bytes < len(self._memory)
+
+    def count_hit(self) -> int:
+        self._table[-2, 0] += 1  # a count lost in a race does no harm
+        return int(self._table[-2, 0])
 
     def close(self) -> None:
         """For every process."""
