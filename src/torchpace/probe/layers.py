@@ -59,7 +59,7 @@ class Layers:
             if watched.countdown > 0:
                 return None
         first = next(tensors_in(args), None)
-        if first is None or id(layer) in self.ignored or torch._C._get_tracing_state():
+        if first is None or id(layer) in self.ignored:
             return None
         role = self.TYPES[type(layer)]
         padding = _taps_on_padding(layer, first) if role == "convolution" else 1

@@ -108,8 +108,9 @@ class Models:
 
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Whether it is a top-level call, and what is being measured of the model and the layer."""
-        if in_backward():
-            return None  # checkpointing runs layers again
+        # Checkpointing runs layers again in backward, and a tracer would record what we look at.
+        if in_backward() or torch._C._get_tracing_state():
+            return None
         layer_call = self._layers.before(module, args) if type(module) in Layers.TYPES else None
         if self._inside:
             return layer_call and (False, None, layer_call)
@@ -131,7 +132,7 @@ class Models:
             self.on_next_call()
         kind.countdown -= 1
         # The call before a measured one is looked at too, to tell whether that one repeats it.
-        if kind.countdown > 1 or torch._C._get_tracing_state():
+        if kind.countdown > 1:
             return True, None, layer_call
         return True, self._measure(instance, (*args, *kwargs.values())), layer_call
 

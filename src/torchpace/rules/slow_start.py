@@ -60,7 +60,10 @@ def check(job: Job) -> Iterator[Finding]:
 
 
 def _is_not_waiting(cost: Cost) -> bool:
-    return not cost.within(("multiprocessing.", "subprocess", "torch.distributed"))
+    waits_for_child = cost.line is not None and "os.wait" in cost.line.source
+    return not (
+        waits_for_child or cost.within(("multiprocessing.", "subprocess", "torch.distributed"))
+    )
 
 
 def _advice(own: Profile) -> str:
