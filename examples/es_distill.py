@@ -77,8 +77,13 @@ def main():
     torch.manual_seed(1)  # every rank has to see the same batches
     training, testing = fashion(train=True), fashion(train=False)
     teacher, student = train_teacher(training, args.teacher_steps), small_cnn(50)
-    strategy = torchpace.EvolutionStrategy(student, args.population, sigma=0.01, lr=0.008)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(strategy.optimizer, args.generations)
+    groups = [
+        {"params": student[0].parameters(), "lr": 0.005},
+        {"params": student[1:].parameters()},
+    ]
+    optimizer = torch.optim.Adam(groups, lr=0.012, betas=(0.6, 0.999))
+    schedule = torch.optim.lr_scheduler.PolynomialLR(optimizer, args.generations)
+    strategy = torchpace.EvolutionStrategy(student, args.population, 0.01, optimizer=optimizer)
     reports = strategy.rank == 0
     if reports:
         print(f"teacher: {accuracy(teacher, *testing):.1%} on the test set")
@@ -90,7 +95,7 @@ def main():
             generation = strategy.step(images, distillation_loss(teacher, images, labels))
             schedule.step()
             progress.update(task, advance=1, description=f"loss {generation.loss:.3f}")
-            if reports and strategy.generation % 25 == 0:
+            if reports and strategy.generation % 50 == 0:
                 seconds, tested = time.perf_counter() - started, accuracy(student, *testing)
                 print(f"generation {strategy.generation}, {seconds:.0f} s: {tested:.1%}")
 

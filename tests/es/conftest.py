@@ -7,8 +7,13 @@ import torchpace
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_on_two_threads():
+    """With many more threads than pairs, these small populations would not use the kernels."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
     torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)
 
 
 def mean_square(outputs):

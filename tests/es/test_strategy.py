@@ -215,16 +215,14 @@ def test_threads_are_as_they_were():
 
 
 def test_memory_does_not_grow_with_the_population():
-    peaks = []
-    for population in (2 * torch.get_num_threads(), 20 * torch.get_num_threads()):
-        strategy = EvolutionStrategy(
-            nn.Sequential(nn.Linear(4, 800), nn.Linear(800, 800)), population
-        )
-        tracemalloc.start()  # it sees the evaluator's blocks, which are NumPy's
-        strategy.step(INPUTS, square)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert 4e6 < peaks[1] < 2.5 * peaks[0]
+    strategy = EvolutionStrategy(nn.Sequential(nn.Linear(4, 800), nn.Linear(800, 800)), 100)
+    strategy.step(INPUTS, square)  # loads the kernels
+    strategy = EvolutionStrategy(strategy.model, 100)
+    tracemalloc.start()  # it sees the evaluator's blocks, which are NumPy's
+    strategy.step(INPUTS, square)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 4e6 < peak < 40e6  # all members would take 256 MB
 
 
 def test_a_checkpoint_resumes_exactly():
