@@ -8,7 +8,7 @@ from PIL import Image
 from torchvision import transforms as v1
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.transforms import recipes
+from torchpace.speedups.transforms import recipes, sequence
 from torchpace.speedups.transforms.draws import draws, float32_logs, require_small_distortion
 from torchpace.speedups.transforms.pending import Pending
 
@@ -34,8 +34,8 @@ def install_v2(speedup: Speedup) -> None:
 
 
 def _forward(self: Any, *inputs: Any) -> Any:
-    recipe = recipes.KNOWN.get(type(self))
-    if recipe is None or len(inputs) != 1 or recipes.has_foreign_parts(self):
+    recipe = sequence.KNOWN.get(type(self))
+    if recipe is None or len(inputs) != 1 or sequence.has_foreign_parts(self):
         raise Unsupported
     pending = Pending(inputs[0])
     if not pending.is_ready_for(recipe.is_v2):
@@ -52,7 +52,7 @@ def _compose(self: Any, *inputs: Any) -> Any:
     if len(inputs) != 1 or type(self.transforms) not in (list, tuple) or not self.transforms:
         raise Unsupported
     pending = Pending(inputs[0])
-    recipes.run(self.transforms, pending, draws())
+    sequence.run(self.transforms, pending, draws())
     return pending.result()
 
 

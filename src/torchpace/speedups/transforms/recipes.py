@@ -4,11 +4,9 @@ A recipe may raise `Unsupported` only before its first draw.
 """
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch.nn.modules import module as modules
 
 from torchpace.speedups.engine.fallback import Unsupported
 from torchpace.speedups.transforms.draws import (
@@ -18,68 +16,19 @@ from torchpace.speedups.transforms.draws import (
     require_small_distortion,
 )
 from torchpace.speedups.transforms.pending import Pending
+from torchpace.speedups.transforms.sequence import KNOWN, Recipe, run
 
 _ADJUSTMENTS = "adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue"
 
 
-class Recipe(NamedTuple):
-    follow: Callable[[Any, Pending, Draws], None]
-    is_v2: bool
-    ahead: bool | None  # `Pending.ahead` up to here; None takes it from the transforms that follow
-
-
-KNOWN: dict[type, Recipe] = {}
-_METHODS: dict[type, list[str]] = {}
-
-
 def learn(namespace: Any, is_v2: bool) -> list[type]:
-    found = {
-        getattr(namespace, name): Recipe(follow, is_v2, ahead)
-        for name, (follow, ahead) in (_SHARED | _V2 if is_v2 else _SHARED).items()
-    }
-    KNOWN.update(found)
-    methods = ("make_params", "transform") if is_v2 else ("get_params",)
-    _METHODS.update({kind: [name for name in methods if hasattr(kind, name)] for kind in found})
-    return list(found)
-
-
-def run(steps: Sequence[Any], pending: Pending, draws: Draws, after: bool = False) -> None:
-    watched = modules._global_forward_hooks or modules._global_forward_pre_hooks
-    plan = []
-    for step in reversed(steps):
-        recipe = KNOWN.get(type(step))
-        if recipe is None or (isinstance(step, torch.nn.Module) and (watched or _is_altered(step))):
-            recipe, after = None, False
-        elif recipe.ahead is not None:
-            after = recipe.ahead
-        plan.append((step, recipe, after))
-    for step, recipe, pending.ahead in reversed(plan):
-        if recipe and pending.is_ready_for(recipe.is_v2):
-            try:
-                recipe.follow(step, pending, draws)
-                continue
-            except Unsupported:
-                pass
-        pending.image = step(pending.result())
-
-
-def _is_altered(step: torch.nn.Module) -> Any:
-    return (
-        step._forward_hooks
-        or step._forward_pre_hooks
-        or step._backward_hooks
-        or step._compiled_call_impl
-        or getattr(step.forward, "__module__", "")[:12] != "torchvision."
-        or has_foreign_parts(step)
-    )
-
-
-def has_foreign_parts(step: Any) -> bool:
-    """Has the user put a method of their own on this transform or on its class?"""
-    for name in _METHODS[type(step)]:
-        if getattr(getattr(step, name), "__module__", "")[:12] != "torchvision.":
-            return True
-    return False
+    """Add the recipes of one of torchvision's two APIs, and give their classes."""
+    kinds = []
+    for name, (follow, ahead) in (_SHARED | _V2 if is_v2 else _SHARED).items():
+        kinds.append(kind := getattr(namespace, name))
+        methods = ("make_params", "transform") if is_v2 else ("get_params",)
+        KNOWN[kind] = Recipe(follow, is_v2, ahead, [m for m in methods if hasattr(kind, m)])
+    return kinds
 
 
 def _happens(step: Any, draws: Draws) -> bool:
@@ -156,7 +105,8 @@ def _resize(step: Any, pending: Pending, draws: Draws) -> None:
 
 def _random_resized_crop(step: Any, pending: Pending, draws: Draws) -> None:
     logs = step._log_ratio.tolist() if pending.is_v2 else float32_logs(*step.ratio)
-    box = draws.box(*pending.size, step.scale, step.ratio, logs)
+    height, width = pending.size
+    box = draws.box(height, width, step.scale, step.ratio, logs)
     pending.call("crop", *box)
     pending.call("resize", step.size, step.interpolation, None, step.antialias)
 
