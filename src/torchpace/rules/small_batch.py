@@ -61,5 +61,6 @@ def _finding(batch: float, share: float, at: Frame | None) -> Finding:
         "It changes training, and takes more memory.",
         share,
         at,
+        evidence="larger batches also make the arithmetic more efficient, which is not counted",
         explains=["gpu-idle"],
     )

@@ -1,1 +1,1 @@
-"""One module per speed-up: its docstring is its page, `EXACTNESS` its class, `install` its start."""
+"""One module per speed-up: its docstring is its page, and `EXACTNESS` its class."""

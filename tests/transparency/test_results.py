@@ -1,0 +1,22 @@
+"""`why` and `run --exact` keep the bits, and `run` the mathematics, in scripts of many styles."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+SCRIPTS = Path(__file__).with_name("scripts.py")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the scripts run in forks")
+def test_results_are_those_of_plain_python(python, torchpace_cli, tmp_path):
+    python(SCRIPTS, "stock.pt")
+    stock = torch.load(tmp_path / "stock.pt")
+    assert len(stock) >= 20
+    for verb, tolerance in ((["why"], 0), (["run", "--exact"], 0), (["run"], 2e-4)):
+        said = torchpace_cli(*verb, SCRIPTS, "ours.pt").stderr
+        assert "turned off" not in said and "turned itself off" not in said, said
+        ours = torch.load(tmp_path / "ours.pt")
+        torch.testing.assert_close(ours, stock, rtol=tolerance, atol=tolerance)
+    assert "applied    compiled-rnn" in said and "applied    max-pooling" in said
