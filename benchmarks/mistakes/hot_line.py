@@ -10,7 +10,7 @@ def main(variant):
     step, (inputs, labels) = stepper(model), batch()
     guesses = torch.randint(4, labels.shape)
     with Stopwatch() as watch:
-        for number in range(200):
+        for number in range(500):
             step(inputs, labels)
             if variant == "fixed":
                 (guesses == labels).sum().item()

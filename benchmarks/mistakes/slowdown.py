@@ -9,7 +9,7 @@ def main(variant):
     step, data = stepper(mlp(128)), batch()
     history, parts = torch.empty(0, 64), []
     with Stopwatch() as watch:
-        for _ in range(700):
+        for _ in range(400):
             step(*data)
             if variant == "fixed":
                 parts.append(data[0])

@@ -8,7 +8,7 @@ from benchmarks.mistakes.training import Stopwatch, batch, mlp, on_two_ranks, st
 
 def work(rank, variant):
     step, data = stepper(nn.parallel.DistributedDataParallel(mlp(64))), batch()
-    table = np.random.rand(400_000)
+    table = np.random.default_rng(rank).random(400_000)
     with Stopwatch() as watch:
         for number in range(120):
             step(*data)

@@ -10,7 +10,7 @@ def main(variant):
     model, (inputs, labels) = mlp(1024 if variant == "near" else 64), batch(128)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
     with Stopwatch() as watch:
-        for _ in range(90):
+        for _ in range(90 if variant == "near" else 300):
             outputs = inputs
             for layer in model:
                 outputs = layer(outputs)

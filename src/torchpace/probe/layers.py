@@ -19,6 +19,7 @@ from torchpace.recording import tallies
 from torchpace.recording.schema import Model
 
 _MOST_NODES_WALKED = 100
+_CALLS_WALKED = (1, 2, 4, 8, 16, 32, 64)  # more than one: a compiled path may start late
 _MOST_LAYERS = 500
 
 
@@ -26,7 +27,6 @@ class _Watched(Thinning):
     def __init__(self, number: int) -> None:
         super().__init__()
         self.number = number
-        self.was_walked = False
 
 
 class Layers:
@@ -79,7 +79,7 @@ class Layers:
         elif role == "rnn" and first.dim() > 1:
             rows = first.shape[layer.batch_first and first.dim() == 3]
         tally(tallies.ROWS, number, rows, weight)
-        walks = role == "rnn" and not watched.was_walked and torch.is_grad_enabled()
+        walks = role == "rnn" and watched.calls in _CALLS_WALKED and torch.is_grad_enabled()
         inputs_made_by = [tensor.grad_fn for tensor in tensors_in(args)] if walks else None
         return watched, weight, inputs_made_by, perf_counter()
 
@@ -87,9 +87,8 @@ class Layers:
         watched, weight, inputs_made_by, began = token
         self._recorder.tally(tallies.CALLS, watched.number, perf_counter() - began, weight)
         if inputs_made_by is not None:
-            watched.was_walked = True
             nodes = _nodes_between(inputs_made_by, [each.grad_fn for each in tensors_in(result)])
-            self._recorder.tally(tallies.GRAPH_NODES, watched.number, nodes)
+            self._recorder.tally(tallies.GRAPH_NODES, watched.number, nodes, watched.calls)
 
     def _forget(self, layer_id: int) -> None:
         self._watched.pop(layer_id, None)

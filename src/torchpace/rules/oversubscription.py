@@ -78,7 +78,9 @@ def check(job: Job) -> Iterator[Finding]:
         advice = f"torch.set_num_threads({max(fair - round(worker_cpu_s / loop_s + 0.4), 1)})"
         at = next((loader.site for loader in job.records(Loader) if loader.workers), None)
     elif (
-        share >= _SMALLEST_NEIGHBOUR_WAIT and not is_saturated and not _others_are_busy(job, loop_s)
+        share >= _SMALLEST_NEIGHBOUR_WAIT
+        and not is_saturated
+        and not _is_own_doing(job, worker_cpu_s)
     ):
         summary = f"Other programs keep the cores busy: this job waits {share:.0%} of the time"
         advice = "Stop them, or give this job cores of its own with taskset."
@@ -112,7 +114,8 @@ def _queued_part(usages: list[Usage]) -> float:
     return queued_s / (queued_s + sum(usage.user_s + usage.kernel_s for usage in usages))
 
 
-def _others_are_busy(job: Job, loop_s: float) -> bool:
-    """Processes of the job's own that neither train nor load."""
+def _is_own_doing(job: Job, worker_cpu_s: float) -> bool:
+    """Whether the job's other processes use enough CPU to account for the wait."""
     others = [p for p in job.processes if p not in job.trainers and not p.is_loader_worker]
-    return sum(process.used("user_s") or 0 for process in others) > 0.3 * loop_s
+    own_s = worker_cpu_s + sum(process.used("user_s") or 0 for process in others)
+    return own_s > 0.5 * (job.used("run_queue_s") or 0)

@@ -12,7 +12,7 @@ Keep the data in NumPy arrays or tensors, not in lists or dicts of objects.
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
-from torchpace.recording.schema import Loader
+from torchpace.recording.schema import Loader, Usage
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import finding, size
 
@@ -25,7 +25,9 @@ def check(job: Job) -> Iterator[Finding]:
     loader = max(forking, key=lambda each: each.objects, default=None)
     if loader is None or loader.objects < _MANY_OBJECTS:
         return
-    each_bytes = max((worker.used("private_bytes") or 0 for worker in job.workers), default=0)
+    # At the fork a worker has next to none.
+    usages = [usage for worker in job.workers for usage in worker.log.all(Usage)]
+    each_bytes = max((usage.private_bytes or 0 for usage in usages), default=0)
     total_bytes = each_bytes * loader.workers * len(job.trainers)
     if total_bytes >= _SMALLEST_GROWTH_BYTES:
         yield finding(

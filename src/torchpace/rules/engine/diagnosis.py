@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 SMALLEST_SHARE = 0.05
 # In a run of seconds, a cost of less than this is not worth anyone's edit, unless it dominates.
-SMALLEST_LOSS_S, DOMINANT_SHARE, SMALLEST_DOMINANT_LOSS_S = 0.5, 0.5, 0.2
+SMALLEST_LOSS_S, DOMINANT_SHARE, SMALLEST_DOMINANT_LOSS_S = 0.3, 0.5, 0.1
 
 
 def rule_modules() -> dict[str, ModuleType]:
