@@ -1,9 +1,9 @@
 """Peak memory and page faults of the fixed models, with the allocator alone. Needs Linux."""
 
+import argparse
 import json
 import os
 import resource
-import sys
 
 from benchmarks.bench_models import ROWS
 from benchmarks.bench_threads import only
@@ -12,14 +12,14 @@ from benchmarks.pairs import PYTHON, TORCHPACE, timed_run
 WARM_STEPS, COUNTED_STEPS = 4, 4
 
 
-def measure() -> None:
+def measure(rows: list[str]) -> None:
     """Each row in a forked child, so that it has a peak of its own."""
     import torch._dynamo  # noqa: F401  (or every optimizer would import it again)
     import torchvision  # noqa: F401
 
     from benchmarks.models import training_step
 
-    for row in ROWS:
+    for row in rows:
         if os.fork():
             os.wait()
             continue
@@ -35,15 +35,21 @@ def measure() -> None:
 
 
 def main() -> None:
-    job = "-m", "benchmarks.bench_allocator", "--measure"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="MODEL:BATCH")
+    parser.add_argument("--measure", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        return measure(options.rows)
+    job = "-m", "benchmarks.bench_allocator", "--measure", "--rows", *options.rows
     stock, ours = (
         map(json.loads, timed_run([*launcher, *job]).stdout.splitlines())
         for launcher in (PYTHON, [*TORCHPACE, *only("allocator")])
     )
-    for row, (stock_mb, stock_faults), (mb, faults) in zip(ROWS, stock, ours, strict=True):
+    for row, (stock_mb, stock_faults), (mb, faults) in zip(options.rows, stock, ours, strict=True):
         peak = f"peak {stock_mb} MB -> {mb} MB ({mb / stock_mb - 1:+.0%})"
         print(f"{row} | {peak} | faults a step {stock_faults} -> {faults}")
 
 
 if __name__ == "__main__":
-    measure() if "--measure" in sys.argv else main()
+    main()

@@ -31,6 +31,8 @@ def attach(settings: Settings) -> None:
     global runtime
     if VARIABLE not in os.environ or binds_threads(os.environ) or not _torch_ships_gnu():
         return
+    if os.environ.get("KMP_AFFINITY", "").lower() == "disabled":  # it would abort after a fork
+        return
     if hasattr(ctypes.CDLL(None), "GOMP_parallel"):  # the user has preloaded their own choice
         return
     os.environ.update(unset_settings(os.environ))
@@ -40,7 +42,8 @@ def attach(settings: Settings) -> None:
 
 def binds_threads(environment: Mapping[str, str]) -> bool:
     """Whether the user has told OpenMP where to put its threads."""
-    return any(environment.get(name, "").lower() not in ("", "none", "false") for name in _BINDING)
+    values = {environment.get(name, "").lower() for name in _BINDING}
+    return bool(values - {"", "none", "false", "disabled"})
 
 
 def unset_settings(environment: Mapping[str, str]) -> dict[str, str]:

@@ -64,7 +64,7 @@ def _wants_runtime(settings: Settings) -> bool:
 def find_runtime(base: Mapping[str, str]) -> str:
     if openmp.binds_threads(base):
         raise NoRuntime("the environment sets where OpenMP's threads run")
-    reason = "no libomp or intel-openmp; pip install 'torchpace[omp]'"
+    reason = "no libomp or intel-openmp; pip install intel-openmp"
     for library in installed_runtimes():
         if _passes_trial(library, base):
             return library

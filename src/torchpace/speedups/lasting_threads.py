@@ -5,7 +5,7 @@
 GNU OpenMP, which torch's Linux wheels ship, ends its spare threads whenever oneDNN or MKL asks
 for a smaller team, and starts new ones for the next large team. Its idle threads also spin without
 yielding, so two jobs on the same cores can slow each other a hundredfold. `run` loads Intel's
-runtime (`pip install 'torchpace[omp]'`) or the system's libomp just before torch. Idle threads
+runtime (`pip install intel-openmp`) or the system's libomp just before torch. Idle threads
 spin for a millisecond, yielding, and then sleep. Programs other than Python do not get the library.
 
 Left alone, these runtimes forget the thread count in a forked child, widen an affinity that the
