@@ -172,7 +172,7 @@ def test_a_long_list_arrives_packed(pickling_context, monkeypatch):
 def test_what_the_user_shares_stays_shared(pickling_context):
     dataset = toys.Editing([torch.zeros(1).share_memory_()] * 2)
     dataset.lock, dataset.counter = pickling_context.Lock(), pickling_context.Value("i")
-    dataset.array = np.arange(5000)
+    dataset.array, dataset.raw = np.arange(5000), pickling_context.RawValue("i")
     loader = torchpace.DataLoader(
         dataset, num_workers=2, sampler=[0], multiprocessing_context=pickling_context
     )

@@ -87,7 +87,9 @@ def test_break_keeps_the_pool_and_dropping_the_loader_frees_everything():
 
 
 JOB = """
-    import os, time, torch, torchpace
+    import signal, time, torch, torchpace
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
 
     class Slow(torch.utils.data.Dataset):
         items = [torch.ones(5000) for _ in range(50)]
@@ -117,13 +119,13 @@ def test_ctrl_c_and_sigkill_leave_nothing(script, tmp_path):
         stderr=subprocess.PIPE,
         start_new_session=True,
     ) as job:
-        assert job.stdout.readline() == b"waiting\n"
-        workers = psutil.Process(job.pid).children()
-        os.killpg(job.pid, signal.SIGINT)
-        assert job.stdout.readline() == b"waiting\n"
-        workers += psutil.Process(job.pid).children()
-        mapped = [part.path for part in workers[-1].memory_maps()]
-        job.kill()
+        try:
+            assert job.stdout.readline() == b"waiting\n"
+            os.killpg(job.pid, signal.SIGINT)
+            assert job.stdout.readline() == b"waiting\n"
+            mapped = [part.path for part in psutil.Process(job.pid).memory_maps()]
+        finally:
+            job.kill()
         assert job.communicate(timeout=20) == (b"", b"")  # the workers hold these pipes too
     assert any("memfd:torchpace" in path for path in mapped)
     assert not any(path.startswith("/dev/shm/torch") for path in mapped)

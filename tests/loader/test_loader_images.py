@@ -34,6 +34,11 @@ def test_stored_images_match_torch_without_a_pil_image(name, stored_images, monk
     torch.testing.assert_close(whole_epoch(torchpace.DataLoader, nested), stock)
 
 
+def test_a_concatenation_of_many_small_parts(stored_images):
+    dataset = stored_images("MNIST", NORMALISE)
+    assert_as_torch(data.ConcatDataset([data.Subset(dataset, [n]) for n in range(40)]))
+
+
 def test_the_users_own_steps_still_run(stored_images):
     assert_as_torch(stored_images("MNIST", NORMALISE, target_transform=lambda label: label / 2))
     assert_as_torch(stored_images("MNIST", T.Compose([T.ToTensor(), torch.flatten])))

@@ -9,7 +9,13 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from torchpace.data.fetching.collate import laid_out_like
-from torchpace.data.fetching.gather import TENSORS, NotGatherable, getter_of, read_tensors
+from torchpace.data.fetching.gather import (
+    TENSORS,
+    NotGatherable,
+    getter_of,
+    only_tensors,
+    read_tensors,
+)
 from torchpace.data.fetching.vision import read_images, read_labels, stores_images
 
 _V1, _V2 = "torchvision.transforms.transforms", "torchvision.transforms.v2"
@@ -36,7 +42,7 @@ class ExactReader:
             images = read_images(dataset, indices).contiguous()
             for step in steps:
                 images = step(images)
-            fields = [images, read_labels(dataset, indices)]
+            fields = only_tensors([images, read_labels(dataset, indices)])
         else:
             raise NotGatherable
         return self._as_torch_gives_them(dataset, indices.item(0), fields)

@@ -74,6 +74,13 @@ def rows_of(tensor: Tensor, indices: np.ndarray) -> Tensor:
         raise NotGatherable from error
 
 
+def only_tensors(fields: list[Any]) -> list[Tensor]:
+    """Labels may collate to strings or dicts, which cannot be split or merged by indexing."""
+    if any(type(field) is not Tensor for field in fields):
+        raise NotGatherable
+    return fields
+
+
 def picked(values: Sequence[Any], indices: np.ndarray) -> Any:
     if type(values) is Tensor:
         return rows_of(values, indices)
@@ -102,7 +109,7 @@ def _gather_parts(dataset: ConcatDataset, indices: np.ndarray, read: Reader) -> 
     fields: list[Tensor] = []
     for part in parts:
         places = np.flatnonzero(owners == part)
-        pieces = _gather(dataset.datasets[part], indices[places] - starts[part], read)
+        pieces = only_tensors(_gather(dataset.datasets[part], indices[places] - starts[part], read))
         fields = fields or [laid_out_like(piece, len(indices)) for piece in pieces]
         if list(map(_form, pieces)) != list(map(_form, fields)):
             raise NotGatherable

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from torchpace.data.fetching.collate import quick_collate
-from torchpace.data.fetching.gather import NotGatherable, getter_of, picked
+from torchpace.data.fetching.gather import getter_of, picked
 
 
 class _Storage(NamedTuple):
@@ -54,7 +54,7 @@ def read_images(dataset: Any, indices: np.ndarray) -> Tensor:
     return images.permute(0, 3, 1, 2) if axes == "HWC" else images
 
 
-def read_labels(dataset: Any, indices: np.ndarray) -> Tensor:
+def read_labels(dataset: Any, indices: np.ndarray) -> Any:
     storage = _STORAGES[getter_of(dataset)]
     labels, as_int = picked(getattr(dataset, storage.labels), indices), storage.as_int
     if not as_int and getattr(dataset, "compat", False):  # QMNIST keeps eight numbers an image
@@ -64,10 +64,7 @@ def read_labels(dataset: Any, indices: np.ndarray) -> Tensor:
     return collate_labels(dataset, list(map(int, labels) if as_int else labels))
 
 
-def collate_labels(dataset: Any, labels: list[Any]) -> Tensor:
+def collate_labels(dataset: Any, labels: list[Any]) -> Any:
     if dataset.target_transform is not None:
         labels = list(map(dataset.target_transform, labels))
-    collated = quick_collate(labels, default_collate)
-    if type(collated) is not Tensor:
-        raise NotGatherable
-    return collated
+    return quick_collate(labels, default_collate)

@@ -9,7 +9,7 @@ from torchpace.data.loading.fetcher import Fetcher
 from torchpace.data.loading.job import Job
 from torchpace.data.loading.pacing import Pacer, cores_for_loading
 from torchpace.data.loading.reach import Reach
-from torchpace.data.loading.seeding import Seeder
+from torchpace.data.loading.seeding import Seeder, drop_spare_normal
 from torchpace.data.loading.threads import ThreadPool
 
 _FIRST_WORKERS = 2
@@ -99,6 +99,8 @@ class Crew:
 
     def note_delivery(self, job: Job) -> None:
         self._has_delivered = True
+        if not self._fetcher.is_compiled:
+            drop_spare_normal()
         self.pacer.note_batch(job.wall_s, job.cpu_s)
 
     def obstacle_shown_by(self, error: BaseException) -> str:

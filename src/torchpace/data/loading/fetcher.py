@@ -1,5 +1,6 @@
 """Make one batch from its keys and its seed, the same in whichever thread or process."""
 
+import contextlib
 import threading
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from torchpace.data.fetching.gather import (
     getter_of,
     holds_plain_tensors,
     leaves_of,
+    only_tensors,
     read_tensors,
 )
 from torchpace.data.loading.collation import Collation, transformed
@@ -95,10 +97,9 @@ class Fetcher:
         return [images, vision.read_labels(dataset, indices)]
 
     def _sample(self, key: Any, read: Reader) -> Any:
-        try:
-            return tuple(field[0] for field in gather(self.dataset, [key], read))
-        except NotGatherable:
-            pass
+        if self._transforms:
+            with contextlib.suppress(NotGatherable):
+                return tuple(field[0] for field in only_tensors(gather(self.dataset, [key], read)))
         return self.dataset[key]
 
 

@@ -19,7 +19,7 @@ from torchpace.data.loading.fetcher import Fetcher, Source
 from torchpace.data.loading.job import Job
 from torchpace.data.loading.pacing import most_workers
 from torchpace.data.loading.process_crew import new_crew
-from torchpace.data.loading.seeding import batch_seed, drop_spare_normal
+from torchpace.data.loading.seeding import batch_seed
 
 _ADJUST_EVERY_S = 0.01
 _SAMPLERS_WITHOUT_FEEDBACK = ("torch.", "accelerate.", "lightning", "pytorch_lightning.")
@@ -119,7 +119,6 @@ class Epoch(_BaseDataLoaderIter):
             return self._pinned(crew.fetch_here(self._waiting.popleft()))
         if job.error is None:
             crew.note_delivery(job)
-            drop_spare_normal()
             return job.pinning.result() if job.pinning else job.batch
         if crew.is_on_trial:  # it may need CUDA, say, or give what cannot be pickled
             batch = crew.fetch_here(job)

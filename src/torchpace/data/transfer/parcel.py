@@ -21,6 +21,7 @@ from torchpace.data.transfer.table import ROW, Table, collector_paused
 
 LONG_LIST = 100_000
 _SHARED_ARRAY_BYTES = 1024
+_REDUCERS = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
 
 
 class Call:
@@ -128,8 +129,10 @@ def _keep_inline(set_aside: list[memoryview], buffer: pickle.PickleBuffer) -> bo
 
 def _is_handle(value: Any) -> bool:
     """Locks, queues, pipes and shared values must be pickled anew for each process."""
-    module = type(value).__module__ or ""
-    return module.startswith("multiprocessing.") or type(value) is socket.socket
+    kind = type(value)
+    if kind is socket.socket or "multiprocessing." in str(kind.__module__):
+        return True
+    return kind in _REDUCERS and hasattr(value, "_wrapper")  # a `RawValue` or `RawArray`
 
 
 def _as_tensor(storage: torch.UntypedStorage) -> tuple[Any, ...]:
