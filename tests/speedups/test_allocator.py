@@ -9,24 +9,25 @@ from torchpace.speedups.engine.fallback import Unsupported
 
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="tunes glibc's malloc")
 
-# Steps of many middling tensors; then many more that are freed ahead of one large block.
+# Steps of 40 MB; then 300 MB freed ahead of one large block. Bare blocks, because a tensor's
+# small parts could land above them and keep any allocator from shrinking its heap.
 PHASES = """
-    import resource, torch
+    import ctypes, resource, torch
 
-    def usage():
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+    blocks = (ctypes.c_void_p * 300)()
+
+    def use(count, size):
+        for index in range(count):
+            blocks[index] = ctypes.memset(libc.malloc(size), 1, size)
+        for index in range(count):
+            libc.free(blocks[index])
         return resource.getrusage(resource.RUSAGE_SELF)
 
-    torch.set_num_threads(1)
-    for step in range(30):
-        if step == 20:
-            before = usage().ru_minflt
-        held = [torch.ones(1 << 18) for _ in range(40)]
-        del held
-    faults = usage().ru_minflt - before
-    held = [torch.ones(1 << 18) for _ in range(300)]
-    del held
-    torch.ones(80 << 20)
-    print([faults, usage().ru_maxrss])
+    faults = [use(40, 1 << 20).ru_minflt for step in range(12)]
+    use(300, 1 << 20)
+    print([faults[-1] - faults[1], use(1, 320 << 20).ru_maxrss])
 """
 
 

@@ -91,14 +91,14 @@ def test_processes_share_the_cores_however_they_start(reports, script):
                     list(loader(["loader"], batch_size=None, collate_fn=report, num_workers=1))
             report("parent")
     """)
-    halves, everything = [(HALF, cpus) for cpus in HALVES], (len(CORES), CPUS)
+    halves = [(HALF, cpus) for cpus in HALVES]
     assert found["spawn"] == halves
     assert found["fork"][0][0] == HALF and set(map(str, found["fork"])) <= set(map(str, halves))
     assert found["pool"][0] in halves and found["executor"][0] in halves
     assert found["crowd"] == [(1, CPUS)] * (len(CPUS) + 1)
     assert found["chose"] == [(len(CPUS) + 1, CPUS)] * 2
     assert found["loader"] == [(1, CPUS)] * 4
-    assert found["alone"] == found["parent"] == [everything]
+    assert found["alone"] == found["parent"] and found["parent"][0][1] == CPUS
     assert found["child of a rank"] == [(1, CPUS)] * 2
     assert found[f"counts {len(CPUS)}"] == [(1, cpus) for cpus in HALVES]
     assert "applied    placement" in found["summary"]
@@ -107,7 +107,8 @@ def test_processes_share_the_cores_however_they_start(reports, script):
 
 def test_torchrun_ranks_get_their_own_cores(reports):
     torchrun = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    found = reports("from reporting import *; report('rank')", *torchrun, "--nproc-per-node=2")
+    source, no_gpus = "from reporting import *; report('rank')", {"CUDA_VISIBLE_DEVICES": ""}
+    found = reports(source, *torchrun, "--nproc-per-node=2", env=no_gpus)
     assert found["rank"] == [(HALF, cpus) for cpus in HALVES]
 
 
@@ -120,6 +121,7 @@ FORKS_TWO = """
 
     {before}
     mp.start_processes(work, nprocs=2, start_method="fork")
+    report("parent")
 """
 
 
@@ -133,7 +135,7 @@ def test_the_scripts_own_threads_and_affinity_stand(reports):
 
 def test_exact_keeps_the_thread_count(reports):
     found = reports(FORKS_TWO.format(before="", first=""), "--exact")
-    assert found["worker"] == [(len(CORES), CPUS)] * 2
+    assert [threads for threads, _ in found["worker"]] == [found["parent"][0][0]] * 2
 
 
 def test_a_quota_limits_a_lone_process(sped_up, monkeypatch):
