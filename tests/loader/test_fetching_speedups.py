@@ -12,6 +12,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 from tests.loader import toys
+from torchpace.speedups import pinned_batches
 
 Pair = collections.namedtuple("Pair", "left right")
 LEAVES = [
@@ -131,7 +132,21 @@ def test_stored_images(fetched, stored_images, name):
 
 
 @pytest.fixture
-def pretend_cuda(monkeypatch):
+def script_copies(monkeypatch, tmp_path):
+    """Make the process's only source a script with the given way of copying a batch."""
+
+    def write(call):
+        path = tmp_path / f"{len(call)}.py"
+        path.write_text(f"import torch\nimages = images.{call}\n")
+        monkeypatch.setattr(pinned_batches, "_source_files", lambda: [str(path)])
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    write("to(device)")
+    return write
+
+
+@pytest.fixture
+def pretend_cuda(monkeypatch, script_copies):
     """torch's real pinning thread runs, with copies standing in for pinned memory."""
     pinned = queue.SimpleQueue()
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
@@ -157,8 +172,21 @@ def test_batches_are_pinned_only_where_the_script_did_not_say(
     assert pretend_cuda.qsize() == 2
 
 
+@pytest.mark.parametrize("call", ["to(device, non_blocking=True)", "cuda(0, True)"])
+def test_nothing_is_pinned_under_an_asynchronous_copy(call, sped_up, pretend_cuda, script_copies):
+    script_copies(call)
+    with sped_up("pinned-batches") as ledger:
+        epoch(TensorDataset(torch.ones(32, 2)), num_workers=1)
+    assert pretend_cuda.empty() and ledger.details("fell back")
+
+
+def test_imported_code_is_searched_but_not_torchs():
+    files = pinned_batches._source_files()
+    assert toys.__file__ in files and torch.__file__ not in files
+
+
 @pytest.mark.cuda
-def test_batches_are_really_pinned(sped_up):
+def test_batches_are_really_pinned(sped_up, script_copies):
     torch.cuda.init()
     with sped_up("pinned-batches"):
         assert epoch(TensorDataset(torch.ones(32, 2)), num_workers=1)[0][0].is_pinned()

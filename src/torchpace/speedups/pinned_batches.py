@@ -15,12 +15,17 @@ when the script did not pass `pin_memory` at all.
 
 Without workers, where pinning would only move the copy. A tensor that cannot be pinned stays as
 it is, and pinning stops while 1 GB or 512 of them are alive, as when a script keeps them all.
-A script that edits a batch on the CPU straight after `.to(device, non_blocking=True)` relies on
-that copy being synchronous: pass `pin_memory=False`.
+
+Also wherever a copy might be asynchronous, because from pinned memory it would race with a later
+edit of the batch: if the script or any library that it has imported mentions `non_blocking`, if its
+source cannot be read, or if one process sees several GPUs, as `DataParallel` needs.
 """
 
 import functools
+import re
+import sys
 import weakref
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -36,6 +41,14 @@ EXACTNESS = Exactness.IDENTICAL
 _MOST_PINNED_BYTES = 1 << 30
 _MOST_PINNED_TENSORS = 512
 _PIN_MEMORY_POSITION = 7
+_NEVER_SEE_BATCHES = {
+    "torch",
+    "torchvision",
+    "torchpace",
+    "numpy",
+    "sympy",
+    *sys.stdlib_module_names,
+}
 
 
 class _Unasked(str):
@@ -67,7 +80,10 @@ def install(speedup: Speedup) -> None:
             and not loader.pin_memory
             and torch.cuda.is_initialized()
         ):
-            self._pin_memory, self._pin_memory_device = True, _Unasked("cuda")
+            if _copies_may_be_asynchronous():
+                speedup.fell_back("the script may copy batches with non_blocking")
+            else:
+                self._pin_memory, self._pin_memory_device = True, _Unasked("cuda")
 
     @speedup.guarded
     def pinned_copy(data: torch.Tensor) -> torch.Tensor | None:
@@ -100,3 +116,31 @@ def install(speedup: Speedup) -> None:
     ]:
         speedup.undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, patched)
+
+
+def _copies_may_be_asynchronous() -> bool:
+    is_a_rank = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if torch.cuda.device_count() > 1 and not is_a_rank:
+        return True
+    return any(map(_asks_for_asynchrony, _source_files()))
+
+
+def _source_files() -> list[str]:
+    """Of all the code that may touch a batch. A notebook's is named by an empty string."""
+    paths = [
+        getattr(module, "__dict__", {}).get("__file__")
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] not in _NEVER_SEE_BATCHES
+    ]
+    main = getattr(sys.modules["__main__"], "__file__", "")
+    return [main, *(path for path in paths if isinstance(path, str) and path.endswith(".py"))]
+
+
+@functools.cache
+def _asks_for_asynchrony(path: str) -> bool:
+    try:
+        source = Path(path).read_bytes()
+    except OSError:
+        return True
+    by_position = rb"\.(to|cuda|copy_|type)\([^\n=]*, *True\b"
+    return b"non_blocking" in source or bool(b"torch" in source and re.search(by_position, source))
