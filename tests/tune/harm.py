@@ -9,6 +9,7 @@ PYTHON_WRITES = {
     "open": "open(f / 'log.txt', 'a').write('x'); (f / 'log.txt').write_text('y')",
     "np.save": "import numpy; numpy.save(f / 'array.npy', [1]); assert numpy.load(f / 'array.npy')",
     "new folder": "os.makedirs(f / 'a/b'); open(f / 'a/b/c', 'x').close(); os.listdir(f / 'a/b')",
+    "own folder": "os.mkdir(f / 'c'); shutil.copy(f / 'log.txt', f / 'c'); shutil.rmtree(f / 'c')",
     "atomic save": "(f / 'part').write_text('x'); os.replace(f / 'part', f / 'model.pt')",
 }
 CHANGES = {

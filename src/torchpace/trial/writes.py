@@ -35,6 +35,17 @@ _CHANGES: dict[str, tuple[Any, ...]] = {
     "os.chown": ("change the owner of", (0, 3)),
     "os.utime": ("change the times of", (0, 3)),
 }
+_FOLLOW_TWINS = (
+    "stat",
+    "lstat",
+    "listdir",
+    "scandir",
+    "remove",
+    "unlink",
+    "rmdir",
+    "chmod",
+    "utime",
+)
 _WATCHED = {*_CHANGES, "open", "sqlite3.connect", "socket.connect", "socket.sendto"}
 _lstat, _stat, _mkdir, _open = os.lstat, os.stat, os.mkdir, io.open
 
@@ -62,7 +73,7 @@ def guard(folder: str, writable: list[str]) -> None:
     redirect(os, "mkdir", scratch.for_new)
     for name in ("rename", "replace"):
         redirect(os, name, scratch.for_reading, scratch.for_writing)
-    for name in ("stat", "listdir", "scandir", "remove", "unlink", "rmdir", "chmod", "utime"):
+    for name in _FOLLOW_TWINS:
         redirect(os, name, scratch.for_reading)
     when_imported("sqlite3", lambda module: redirect(module, "connect", scratch.for_database))
     when_imported(
