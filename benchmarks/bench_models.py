@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", choices=["ours", "compile"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15, help="of steps, in each round")
-    parser.add_argument("--warm-up", type=float, default=1.0, help="seconds, for each row")
+    parser.add_argument("--warm-up", type=float, default=5.0, help="seconds, for each row")
     parser.add_argument("--serve", choices=["eager", "compiled"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
