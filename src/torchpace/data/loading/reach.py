@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import UninitializedBuffer, UninitializedParameter
 
 from torchpace.data.loading.seeding import GENERATOR_TYPES
 from torchpace.data.transfer.packed_list import PackedList
 
 _ATOMS = (int, float, complex, str, bytes, range, type(None), np.generic, np.dtype, CodeType)
+_LAZY = (UninitializedParameter, UninitializedBuffer)
 _CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 # The same object in every process, or no part of the data.
 _NOT_ENTERED = (
@@ -85,7 +86,7 @@ class Reach:
         if issubclass(kind, tuple | frozenset):
             return gc.get_referents(*objects)
         if issubclass(kind, torch.Tensor):
-            if not issubclass(kind, UninitializedTensorMixin) and not _wraps_other_tensors(kind):
+            if not issubclass(kind, _LAZY) and not _wraps_other_tensors(kind):
                 self.tensors += objects
             return []
         fresh = {id(one): one for one in objects if id(one) not in self._seen}
