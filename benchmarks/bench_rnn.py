@@ -21,9 +21,8 @@ def main() -> None:
         runs = compare_workload("rnn_ddp.py", *arguments, rounds=options.rounds)
         epoch_s[row] = statistics.median(run.epoch_s for run in runs["ours"])
     if {"gru:1", "gru:2"} <= set(epoch_s):
-        print(
-            f"GRU, throughput a rank at 2 ranks against 1: {epoch_s['gru:1'] / epoch_s['gru:2']:.0%}"
-        )
+        share = epoch_s["gru:1"] / epoch_s["gru:2"]
+        print(f"GRU, throughput a rank at 2 ranks against 1: {share:.0%}")
 
 
 if __name__ == "__main__":
