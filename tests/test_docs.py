@@ -13,7 +13,8 @@ PAGES = [ROOT / "README.md", *(p for p in (ROOT / "docs").rglob("*.md") if "part
 
 def test_generated_pages_are_current():
     for path, text in generate.pages().items():
-        assert path.read_text(encoding="utf-8") == text, "run `make docs`"
+        is_current = path.read_text(encoding="utf-8") == text
+        assert is_current, f"{path.name} is out of date: run `make docs`"
 
 
 @pytest.mark.parametrize(

@@ -274,7 +274,10 @@ def own_profiler():
 
 if __name__ == "__main__":
     if loading := sys.modules.get("torchpace.kernels.loading"):
-        loading.LOAD_AFTER_US = 0  # or scripts this short would never reach the kernels
+        import numba  # noqa: F401 - once, and not in every fork
+
+        # Scripts this short would never reach the kernels.
+        loading.LazyKernels.after = lambda kernels, _: kernels.load()
     results = {}
     for function in SCRIPTS:
         if os.fork() == 0:

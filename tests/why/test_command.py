@@ -1,10 +1,8 @@
 """What `why` does around the script: arguments, streams, exit codes, signals and bad input."""
 
-import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import time
 
@@ -109,31 +107,6 @@ print(len(seen), flush=True)
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 signal.raise_signal(signal.SIGTERM)
 """
-
-
-@pytest.fixture
-def start(tmp_path):
-    launchers = []
-
-    def launch(*words):
-        launchers.append(
-            subprocess.Popen(
-                [sys.executable, "-m", "torchpace", *words],
-                cwd=tmp_path,
-                text=True,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-                # A shell's background job, as the tests may be, ignores it.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            )
-        )
-        return launchers[-1]
-
-    yield launch
-    for launcher in launchers:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(launcher.pid, signal.SIGKILL)
 
 
 @posix

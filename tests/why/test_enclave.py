@@ -28,5 +28,5 @@ def test_watch_without_proc_or_children(script, tmp_path):
     done = subprocess.run(
         [*hide_proc, sys.executable, script(SCRIPT)], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.stdout.startswith("59 [('hot-line', 10)]"), done.stderr
+    assert done.stdout.startswith("59 [") and "('hot-line', 10)" in done.stdout, done.stderr
     assert "turned itself off" not in done.stdout

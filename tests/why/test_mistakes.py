@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -54,13 +55,15 @@ for worker in workers: worker.join()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forked_evolution_that_hangs(script, torchpace_cli, tmp_path):
-    done = torchpace_cli("why", "--seconds", "14", "--json", "why.json", script(BROKEN_EVOLUTION))
+def test_forked_evolution_that_hangs(script, start, tmp_path):
+    launcher = start("why", "--json", "why.json", script(BROKEN_EVOLUTION))
+    assert any("while the script still runs" in line for line in launcher.stderr)
+    os.killpg(launcher.pid, signal.SIGINT)
+    launcher.communicate()
     lines = {
         f["rule"]: f["line"] for f in json.loads((tmp_path / "why.json").read_text())["findings"]
     }
     assert (lines["lost-updates"], lines["stall"]) == (10, 7) and "duplicate-rng" in lines
-    assert "while the script still runs" in done.stderr
 
 
 MANY_TENSORS = """
