@@ -70,7 +70,7 @@ class Survey:
 
     def at_note(self, kind: str, edit: str) -> str:
         note = self.job.note(kind)
-        return self.at(note and note.site, edit)
+        return self.at(note.site if note else None, edit)
 
     def at_loader(self, edit: str) -> str:
         numbers = self.job.trainers[0].training_loaders if self.job.trainers else set()

@@ -128,7 +128,7 @@ class Lab:
 
     def _start(self, setup: Setup, settings: Settings) -> Trial:
         environment = self._speedup_environment if settings.accelerate else os.environ
-        source = self._survey and self._survey.source
+        source = self._survey.source if self._survey else None
         return Trial(
             self._command, settings, environment, self._sandbox, self._shared, source, setup.nudge
         )

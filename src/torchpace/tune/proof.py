@@ -110,9 +110,8 @@ class Proof:
     def _gain(self, before: int, after: int) -> Gain | None:
         if len(self._rounds) < _FEWEST_ROUNDS:
             return None
-        return gain_of(
-            *([r[place].sample_s for r in self._rounds] for place in (before, after)), 95
-        )
+        old_s, new_s = ([paces[at].sample_s for paces in self._rounds] for at in (before, after))
+        return gain_of(old_s, new_s, 95)
 
 
 def _with_later_effects(verdict: LossVerdict, changes: list[Tried]) -> LossVerdict:

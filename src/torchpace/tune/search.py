@@ -207,7 +207,8 @@ class Search:
             before.append(old)
             after.append(new)
             self.paces.append(old)
-            gain = attempt.gain = gain_of(*([p.sample_s for p in ps] for ps in (before, after)), 90)
+            old_s, new_s = ([pace.sample_s for pace in side] for side in (before, after))
+            gain = attempt.gain = gain_of(old_s, new_s, 90)
             if gain.speedup < (SMALLEST_GAIN if after[1:] else 1):
                 attempt.reason = "fresh pairs showed no gain"
                 return []
