@@ -67,7 +67,7 @@ def distillation_loss(teacher, images, labels):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--generations", type=int, default=450)
+    parser.add_argument("--generations", type=int, default=900)
     parser.add_argument("--population", type=int, default=400)
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--teacher-steps", type=int, default=1000)
@@ -77,13 +77,8 @@ def main():
     torch.manual_seed(1)  # every rank has to see the same batches
     training, testing = fashion(train=True), fashion(train=False)
     teacher, student = train_teacher(training, args.teacher_steps), small_cnn(50)
-    groups = [
-        {"params": student[0].parameters(), "lr": 0.005},
-        {"params": student[1:].parameters()},
-    ]
-    optimizer = torch.optim.Adam(groups, lr=0.012, betas=(0.6, 0.999))
-    schedule = torch.optim.lr_scheduler.PolynomialLR(optimizer, args.generations)
-    strategy = torchpace.EvolutionStrategy(student, args.population, 0.01, optimizer=optimizer)
+    strategy = torchpace.EvolutionStrategy(student, args.population, sigma=0.01, lr=0.008)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(strategy.optimizer, args.generations)
     reports = strategy.rank == 0
     if reports:
         print(f"teacher: {accuracy(teacher, *testing):.1%} on the test set")
