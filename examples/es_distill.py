@@ -90,7 +90,7 @@ def main():
             generation = strategy.step(images, distillation_loss(teacher, images, labels))
             schedule.step()
             progress.update(task, advance=1, description=f"loss {generation.loss:.3f}")
-            if reports and strategy.generation % 50 == 0:
+            if reports and strategy.generation % 25 == 0:
                 seconds, tested = time.perf_counter() - started, accuracy(student, *testing)
                 print(f"generation {strategy.generation}, {seconds:.0f} s: {tested:.1%}")
 
