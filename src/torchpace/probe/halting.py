@@ -7,12 +7,11 @@ import gc
 import io
 import os
 import re
-import sys
 import time
 from pathlib import Path
 
 from torchpace.probe.recorder import Recorder
-from torchpace.probe.stacks import capture
+from torchpace.probe.stacks import all_stacks
 from torchpace.recording import notes, requests
 
 _SAVES = re.compile(r"(^|[._])(save|savez|dump|checkpoint|export)(_|$)", re.IGNORECASE)
@@ -30,10 +29,8 @@ class Halting:
             return
         timeline.at_boundary = self._halt
         self._signal(requests.STEPPING, timeline.first_step_at is not None)
-        frames = sys._current_frames()
-        if self._halted:
-            frames.pop(timeline.thread, None)  # type: ignore[arg-type]
-        places = [place for frame in frames.values() for place in capture(frame)]
+        stacks = all_stacks(lambda thread, _: not (self._halted and thread == timeline.thread))
+        places = [place for stack in stacks.values() for place in stack]
         self._signal(requests.SAVING, any(_SAVES.search(function) for _, function, _ in places))
 
     def _halt(self) -> None:

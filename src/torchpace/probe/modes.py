@@ -30,7 +30,7 @@ class Modes:
         self._recorder, self._models = recorder, models
         self._look_at = perf_counter() + _DENORMAL_LOOK_S
         self._looks = 0
-        self._timed_denormals = self._timed_tracemalloc = False
+        self._timed_denormals = self._timed_tracemalloc = self._noted_runtime = False
         anomaly = torch.autograd.anomaly_mode
         Patch(recorder, torch, "set_num_threads", self._threads_set)
         Patch(recorder, anomaly.set_detect_anomaly, "__init__", self._anomaly_set)
@@ -50,8 +50,9 @@ class Modes:
             recorder.tally(tallies.PROFILED_STEPS, weight=weight)
         if recorder.torch_threads is None:
             recorder.torch_threads = torch.get_num_threads()
-            if recorder.torch_threads > 1:
-                recorder.note(notes.OPENMP, text=openmp_runtime())
+        if not self._noted_runtime and recorder.torch_threads > 2:
+            self._noted_runtime = True
+            recorder.note(notes.OPENMP, text=openmp_runtime())
         if perf_counter() >= self._look_at:
             self._look_for_denormals()
             self._look_at = perf_counter() + min(self._looks, 10) * _DENORMAL_LOOK_S

@@ -15,11 +15,11 @@ import platform
 import random
 import struct
 import sys
-from threading import get_ident
-from time import perf_counter, sleep
+from time import perf_counter, sleep, thread_time
+from types import FrameType
 from typing import Callable
 
-from torchpace.probe.stacks import CallTree, capture
+from torchpace.probe.stacks import CallTree, all_stacks
 from torchpace.probe.timeline import Timeline
 
 KNOWS_INTERPRETER = sys.platform == "linux"
@@ -31,6 +31,8 @@ _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = 5e-6, 6e-5, 2e-3
 _OUR_SWITCHES_S = {_STOCK_SWITCH_S, _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S}
 _START_UP_PAUSE_S, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.005, 0.025
 _CHORES_S = 0.25
+_MOST_THREADS = 10_000
+_POLLING_S = 2e-4
 
 
 class Sampler:
@@ -39,38 +41,36 @@ class Sampler:
         self.node = -1  # where the training thread stands
         self.moved_at = perf_counter()
         self._timeline, self._tree = timeline, tree
-        self._positions: dict[int, tuple[int, int]] = {}
+        self._positions: dict[int, tuple[object, int]] = {}
         self._long_holds_s = self._shared_s = 0.0
 
     def run(self, chores: Callable[[], None]) -> None:
         """Sample until stopped, calling `chores` a few times a second and at the first step."""
         times_slept = _sleep_counter()
         draw = random.Random().expovariate  # not the user's generator
-        timeline, me = self._timeline, get_ident()
+        timeline = self._timeline
         chores_at, source = perf_counter(), timeline.source
         switch_s = _STOCK_SWITCH_S
         while self.running:
             mean_s = self._mean_pause_s()
             pause_s = draw(1 / mean_s)
-            slept, due = times_slept(), perf_counter() + pause_s
+            slept, cpu_s, due = times_slept(), thread_time(), perf_counter() + pause_s
             _set_switch_interval(switch_s)
             sleep(pause_s)
             _set_switch_interval(_STOCK_SWITCH_S)  # or the script would stop us in turn
-            frames = sys._current_frames()
-            places = capture(frames.pop(timeline.thread, None))  # type: ignore[arg-type]
+            stacks = all_stacks(self._is_of_interest)
             now = perf_counter()
-            held = times_slept() - slept > 1  # the second sleep was a wait for the GIL
+            # A wait for the GIL shows as a second sleep or, being so short, as polling.
+            held = times_slept() - slept > 1 or thread_time() - cpu_s > _POLLING_S
             late_s = max(now - due, 0.0) if held or not KNOWS_INTERPRETER else 0.0
-            node = self._tree.node(places)
+            node = self._tree.node(stacks.pop(timeline.thread or 0, []))
             timeline.samples.append((min(due, now), node, mean_s + late_s, held, True))
             if node != self.node:
                 self.node, self.moved_at = node, now
             if late_s > 0.003:
                 self._long_holds_s += late_s
-            del frames[me]
-            if frames:
-                self._sample_others(frames, now, mean_s)
-            del frames  # a frame kept here would keep the user's tensors alive
+            if stacks:
+                self._sample_others(list(stacks.values()), now, mean_s)
             if now - chores_at >= _CHORES_S or source != timeline.source:
                 switch_s = self._switch_interval_s(now - chores_at)
                 chores()
@@ -87,14 +87,18 @@ class Sampler:
             return _START_UP_PAUSE_S
         return min(max((perf_counter() - first_step_at) / 300, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
 
-    def _sample_others(self, frames: dict, now: float, seconds: float) -> None:
-        """Only threads that have moved: most sleep all their lives."""
-        positions = {thread: (id(frame.f_code), frame.f_lasti) for thread, frame in frames.items()}
-        moved = [thread for thread in frames if positions[thread] != self._positions.get(thread)]
-        self._positions = positions
-        self._shared_s += seconds * bool(moved)
-        for thread in moved[:8]:
-            places = capture(frames[thread])
+    def _is_of_interest(self, thread: int, frame: FrameType) -> bool:
+        """The training thread, and others that have moved: most sleep all their lives."""
+        if thread == self._timeline.thread:
+            return True
+        if len(self._positions) > _MOST_THREADS:
+            self._positions.clear()
+        before, self._positions[thread] = self._positions.get(thread), (frame.f_code, frame.f_lasti)
+        return before != self._positions[thread]
+
+    def _sample_others(self, stacks: list[list], now: float, seconds: float) -> None:
+        self._shared_s += seconds
+        for places in stacks:
             if any(line for _, _, line in places):
                 self._timeline.samples.append((now, self._tree.node(places), seconds, False, False))
 

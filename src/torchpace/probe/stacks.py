@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+from threading import get_ident
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Callable, NamedTuple
 
+from torchpace.probe.collector import hold_collection, release_collection
 from torchpace.probe.source import source_of
 from torchpace.recording.schema import Frame, Stacks
 
@@ -87,7 +89,20 @@ def user_site() -> Frame | None:
     return None
 
 
-def capture(frame: FrameType | None) -> list[tuple[str, str, int]]:
+def all_stacks(wanted: Callable[[int, FrameType], bool]) -> dict[int, list[tuple[str, str, int]]]:
+    """By thread, for those wanted. No frame outlives the call: it would keep tensors alive."""
+    hold_collection()
+    try:
+        frames = sys._current_frames()
+        del frames[get_ident()]
+        return {
+            thread: _capture(frame) for thread, frame in frames.items() if wanted(thread, frame)
+        }
+    finally:
+        release_collection()
+
+
+def _capture(frame: FrameType | None) -> list[tuple[str, str, int]]:
     """File, function and line, innermost first. Quick: the thread may run on at any moment."""
     places = []
     while frame is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from time import perf_counter
 
-_LOOK_EVERY_S = 0.02
+_LOOK_EVERY_S = 0.1
 _LONGEST_STRIDE = 200
 _CALLS_PER_STRIDE = 32  # early calls are all measured, and the unmeasured last ones stay few
 

@@ -58,7 +58,13 @@ def check(job: Job) -> Iterator[Finding]:
         loader.site,
         evidence=f"{counted(loader.workers, 'worker')} started by {loader.start_method}; "
         f"{duration(seconds)} of pickling",
-        explains=["worker-restart", "worker-count", "kernel-time", "slow-samples"],
+        explains=[
+            "worker-restart",
+            "worker-count",
+            "kernel-time",
+            "slow-samples",
+            "per-step-chore",
+        ],
         covers=Profile.pooled([first, later]),
         is_urgent=has_failed,
     )

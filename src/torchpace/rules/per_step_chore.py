@@ -46,7 +46,7 @@ _CHORES = (
     _Chore(
         "Saving checkpoints",
         r"\b(torch|np|numpy)\.save\w*\(|\bpickle\.dump\(|\bsave_(file|pretrained)\(",
-        ("torch.serialization", "safetensors", "lightning.pytorch.callbacks.model_checkpoint"),
+        ("lightning.pytorch.callbacks.model_checkpoint"),
         _RARELY,
     ),
     _Chore(
@@ -129,6 +129,7 @@ def _chore(cost: Cost) -> _Chore | None:
     source = cost.line.source if cost.line else ""
     for chore in _CHORES:
         is_inside = any(frame.file.startswith(chore.modules) for frame in cost.callees)
+        is_inside |= chore.name.startswith("Saving") and cost.within("torch.serialization", "save")
         if is_inside or re.search(chore.source, source):
             return chore
     return None
