@@ -145,7 +145,7 @@ def splat(typing: Any, number: Any, width: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def load(typing: Any, pointer: Any, index: Any, width: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(emit_place(builder, *values[:2], width.literal_value), align=4)
+        return builder.load(emit_place(builder, values[0], values[1], width.literal_value), align=4)
 
     return Vector(width.literal_value)(FLOATS, types.intp, width), generate
 
@@ -153,7 +153,7 @@ def load(typing: Any, pointer: Any, index: Any, width: Any) -> Any:
 @intrinsic
 def store(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], emit_place(builder, *values[:2], vector.width), align=4)
+        builder.store(values[2], emit_place(builder, values[0], values[1], vector.width), align=4)
 
     return types.void(FLOATS, types.intp, vector), generate
 
@@ -163,7 +163,7 @@ def load_part(typing: Any, pointer: Any, index: Any, width: Any, count: Any) -> 
     """`load`, reading no more than `count` floats; any lanes beyond them are zero."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = emit_place(builder, *values[:2], width.literal_value)
+        source = emit_place(builder, values[0], values[1], width.literal_value)
         result, part = (cgutils.alloca_once(builder, source.type.pointee) for _ in range(2))
         with builder.if_else(builder.icmp_signed(">=", values[3], values[2]), True) as branch:
             with branch[0]:
@@ -182,7 +182,7 @@ def store_part(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -
     """`store`, writing no more than `count` floats."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = emit_place(builder, *values[:2], vector.width)
+        target = emit_place(builder, values[0], values[1], vector.width)
         part = cgutils.alloca_once(builder, target.type.pointee)
         is_whole = builder.icmp_signed(">=", values[3], cgutils.intp_t(vector.width))
         with builder.if_else(is_whole, True) as branch:
