@@ -98,6 +98,21 @@ def test_thousands_of_items_take_a_few_files_once(sped_up, pickling_context):
     assert len(tensor_blocks()) == blocks
 
 
+def test_a_large_parcel_follows_a_really_spawned_worker(script, torchpace_cli):
+    source = """
+    import torch
+    if __name__ == "__main__":
+        items = [torch.full((2,), number) for number in range(12_000)]
+        loader = torch.utils.data.DataLoader(
+            items, 4000, num_workers=1, multiprocessing_context="spawn"
+        )
+        print(sum(batch.sum().item() for batch in loader), items[-1].is_shared())
+    """
+    done = torchpace_cli("run", script(source))
+    assert done.stdout == f"{2 * sum(range(12_000))} True\n"
+    assert "applied    packed-transfer" in done.stderr
+
+
 def test_workers_keep_their_random_streams(sped_up, pickling_context):
     def draws():
         dataset = toys.Calls(toys.global_draws)

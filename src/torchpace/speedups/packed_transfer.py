@@ -22,7 +22,10 @@ Sparse, quantized, nested and CUDA tensors, and those already in shared memory, 
 a torch whose storages cannot be repointed, so does a tensor with a view outside the dataset.
 """
 
-from multiprocessing import reduction
+import contextlib
+import functools
+import sys
+from multiprocessing import connection, context, reduction
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -32,11 +35,13 @@ from torchpace.speedups.engine.fallback import Speedup
 
 EXACTNESS = Exactness.IDENTICAL
 _FEWEST_TENSORS = 32
+_SLOW_TO_PACK = 10_000
+_TO_FOLLOW = "_torchpace_parcel"
 
 
 def install(speedup: Speedup) -> None:
     require_known_torch()
-    stock_dump = reduction.dump
+    stock_dump, stock_start = reduction.dump, BaseProcess.start
 
     @speedup.guarded
     def packed(parcel: Any) -> Any:
@@ -48,14 +53,31 @@ def install(speedup: Speedup) -> None:
     def dump(value: Any, file: Any, protocol: int | None = None) -> None:
         if not isinstance(value, BaseProcess):
             return stock_dump(value, file, protocol)
-        from torchpace.data.transfer.parcel import Parcel
+        from torchpace.data.transfer.parcel import Call, Parcel, receive_later
 
+        file.flush()  # on Windows the child is already running, and can start on its imports
         parcel = Parcel(value, protocol)
         if not parcel.tensors:
             file.write(parcel.stream.getbuffer())
+        elif len(parcel.tensors) >= _SLOW_TO_PACK and sys.platform != "win32":
+            receiver, sender = connection.Pipe(duplex=False)
+            setattr(context.get_spawning_popen(), _TO_FOLLOW, (parcel, receiver, sender))
+            stock_dump(Call(receive_later, receiver), file, protocol)
         else:
             contents = packed(parcel) if len(parcel.tensors) >= _FEWEST_TENSORS else None
             stock_dump(contents or parcel.unpacked(), file, protocol)
 
+    @functools.wraps(stock_start)
+    def start(process: Any) -> None:
+        """A large parcel is packed while the child imports torch, and sent after it."""
+        stock_start(process)
+        if to_follow := vars(process._popen).pop(_TO_FOLLOW, None):
+            parcel, receiver, sender = to_follow
+            receiver.close()
+            with sender, contextlib.suppress(BrokenPipeError):  # a dead child is the caller's news
+                sender.send(packed(parcel) or parcel.unpacked())
+
+    speedup.undo.callback(setattr, BaseProcess, "start", stock_start)
+    BaseProcess.start = start  # type: ignore[method-assign, assignment]
     speedup.undo.callback(setattr, reduction, "dump", stock_dump)
     reduction.dump = dump  # type: ignore[assignment]

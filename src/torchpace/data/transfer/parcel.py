@@ -5,6 +5,7 @@ import pickle
 import socket
 from collections.abc import Callable, Sequence
 from functools import partial
+from multiprocessing.connection import Connection
 from multiprocessing.reduction import ForkingPickler
 from operator import itemgetter
 from typing import Any
@@ -118,6 +119,11 @@ class PrivateParcel(Parcel):
                 columns[field] = range(len(self._listed), len(self._listed) + len(column))
                 self._listed += column
         return Call(_packed_list, columns, of_tuples) if len(self._listed) > listed_before else None
+
+
+def receive_later(receiver: Connection) -> Any:
+    with receiver:
+        return receiver.recv()
 
 
 def _keep_inline(set_aside: list[memoryview], buffer: pickle.PickleBuffer) -> bool:
