@@ -58,10 +58,10 @@ class Sampler:
             _set_switch_interval(switch_s)
             sleep(pause_s)
             _set_switch_interval(_STOCK_SWITCH_S)  # or the script would stop us in turn
-            stacks = all_stacks(self._is_of_interest)
-            now = perf_counter()
             # A wait for the GIL shows as a second sleep or, being so short, as polling.
             held = times_slept() - slept > 1 or thread_time() - cpu_s > _POLLING_S
+            stacks = all_stacks(self._is_of_interest)
+            now = perf_counter()
             late_s = max(now - due, 0.0) if held or not KNOWS_INTERPRETER else 0.0
             node = self._tree.node(stacks.pop(timeline.thread or 0, []))
             timeline.samples.append((min(due, now), node, mean_s + late_s, held, True))

@@ -27,6 +27,7 @@ class _Chore(NamedTuple):
     source: str  # a pattern, for calls that leave no Python frame
     modules: tuple[str, ...]
     advice: str
+    function: str = ""  # what the name of the function in those modules must contain
 
 
 _RARELY = "Do it every few hundred steps, or once an epoch:\nif step % 500 == 0: ..."
@@ -46,8 +47,9 @@ _CHORES = (
     _Chore(
         "Saving checkpoints",
         r"\b(torch|np|numpy)\.save\w*\(|\bpickle\.dump\(|\bsave_(file|pretrained)\(",
-        ("lightning.pytorch.callbacks.model_checkpoint"),
+        ("torch.serialization", "safetensors", "lightning.pytorch.callbacks.model_checkpoint"),
         _RARELY,
+        function="save",
     ),
     _Chore(
         "Copying the model", r"\bdeepcopy\(", (), "Copy once, then update it with load_state_dict."
@@ -128,8 +130,10 @@ def _housekeeping(job: Job) -> Iterator[Finding]:
 def _chore(cost: Cost) -> _Chore | None:
     source = cost.line.source if cost.line else ""
     for chore in _CHORES:
-        is_inside = any(frame.file.startswith(chore.modules) for frame in cost.callees)
-        is_inside |= chore.name.startswith("Saving") and cost.within("torch.serialization", "save")
+        is_inside = any(
+            frame.file.startswith(chore.modules) and chore.function in frame.function
+            for frame in cost.callees
+        )
         if is_inside or re.search(chore.source, source):
             return chore
     return None
