@@ -58,13 +58,8 @@ def check(job: Job) -> Iterator[Finding]:
         loader.site,
         evidence=f"{counted(loader.workers, 'worker')} started by {loader.start_method}; "
         f"{duration(seconds)} of pickling",
-        explains=[
-            "worker-restart",
-            "worker-count",
-            "kernel-time",
-            "slow-samples",
-            "per-step-chore",
-        ],
+        explains=["worker-restart", "worker-count", "kernel-time", "slow-samples"]
+        + ["per-step-chore", "hot-line"] * has_failed,  # no loop ever ran
         covers=Profile.pooled([first, later]),
         is_urgent=has_failed,
     )
