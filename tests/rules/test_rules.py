@@ -97,6 +97,13 @@ def workers_die(hit):
     return job(process(spawning, note(notes.WORKERS_FAILED, 1, "OSError"), source=None))
 
 
+@case("dataset-transfer", 3, "Pickling")
+def pickling_or_waiting_on_windows(hit):
+    spawning = library("multiprocessing.popen_spawn_win32", "Popen.__init__")
+    part = Part((*NEXT, spawning, library("multiprocessing.reduction", "dump")), 0.5, EPOCH_START)
+    return job(process(part, loader(workers=2, start_method="spawn", objects=10**6 if hit else 3)))
+
+
 @case("worker-restart", 3)
 def restarts(hit):
     starts = Part(NEXT, 0.6 if hit else 0.02, EPOCH_START)

@@ -20,6 +20,8 @@ from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import counted, duration, finding
 
 _MANY_TENSORS = 200
+_MANY_OBJECTS = 100_000
+_WINDOWS_SPAWN = "multiprocessing.popen_spawn_win32"
 
 
 def check(job: Job) -> Iterator[Finding]:
@@ -29,7 +31,7 @@ def check(job: Job) -> Iterator[Finding]:
     loader = max(spawning, key=lambda each: (each.tensors, each.objects), default=None)
     if loader is None:
         return
-    first, later = (_pickling(profile) for profile in (job.start_up, job.loop))
+    first, later = (_pickling(profile, loader) for profile in (job.start_up, job.loop))
     seconds = first.seconds + later.seconds
     share = seconds / (job.loop.seconds + first.seconds or 1)
     failure = job.note(notes.WORKERS_FAILED)
@@ -65,5 +67,11 @@ def check(job: Job) -> Iterator[Finding]:
     )
 
 
-def _pickling(profile: Profile) -> Profile:
-    return profile.stage(stages.EPOCH_START).within("multiprocessing.reduction", "dump")
+def _pickling(profile: Profile, loader: Loader) -> Profile:
+    dumping = profile.stage(stages.EPOCH_START).within("multiprocessing.reduction", "dump")
+    if loader.objects >= _MANY_OBJECTS:
+        return dumping
+    # Windows pickles straight into the pipe, so there `dump` also waits for the child's imports.
+    return dumping.where(
+        lambda cost: not cost.within(_WINDOWS_SPAWN) or cost.stack[-1].function != "dump"
+    )

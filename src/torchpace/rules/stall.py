@@ -82,6 +82,8 @@ def blocked_at(process: ProcessRun) -> Cost | None:
 
 
 def _is_deliberate(cost: Cost) -> bool:
+    if cost.within("multiprocessing.process", "start"):
+        return True  # a spawned child reads its arguments only after its imports
     return cost.within(_WAITS_FOR_OUTSIDE) or bool(
         cost.line and _MEANS_TO_WAIT.search(cost.line.source)
     )
