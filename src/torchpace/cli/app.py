@@ -1,7 +1,6 @@
 """The `torchpace` command."""
 
 import importlib
-import importlib.util
 import sys
 
 import click
@@ -16,10 +15,10 @@ class _Verbs(click.Group):
     """A verb pays only for its own imports."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [verb for verb in _VERBS if importlib.util.find_spec(f"torchpace.cli.{verb}")]
+        return list(_VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _VERBS:
             return None
         return getattr(importlib.import_module(f"torchpace.cli.{cmd_name}"), cmd_name)
 
