@@ -20,6 +20,7 @@ from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, interleaved, median_ratio
 MODELS = ["mlp", "wide-mlp", "lenet", "vgg11", "mobilenet", "unet"]
 MODELS += ["transformer", "seq2seq", "tagger", "recommender"]
 ROWS = [f"{model}:{batch}" for model in MODELS for batch in (8, 128)]
+AWKWARD = ["dqn:32", "ragged:16", "inference:1", "lenet:1", "resnet18:1"]  # `--rows awkward`
 SERVE = ["-m", "benchmarks.bench_models", "--serve"]
 CONTENDERS = {
     "python": [*PYTHON, *SERVE, "eager"],
@@ -100,7 +101,7 @@ def compare(row: str, contenders: dict[str, Contender], options: argparse.Namesp
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="MODEL:BATCH")
+    parser.add_argument("--rows", nargs="+", default=ROWS, metavar="MODEL:BATCH")
     parser.add_argument("--against", nargs="+", choices=["ours", "compile"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15, help="of steps, in each round")
@@ -109,6 +110,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.serve:
         return serve(options.serve == "compiled")
+    options.rows = AWKWARD if options.rows == ["awkward"] else options.rows
     names = options.against or ["ours", "compile"]
     with contextlib.ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())

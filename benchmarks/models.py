@@ -121,10 +121,37 @@ def sgd(model: nn.Module) -> torch.optim.Optimizer:
     return torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)
 
 
+def resnet18() -> nn.Module:
+    import torchvision
+
+    return torchvision.models.resnet18()
+
+
+def dqn() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(4, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(),
+        nn.Conv2d(64, 64, 3), nn.ReLU(), nn.Flatten(), mlp(3136, 512, 10),
+    )  # fmt: skip
+
+
+class Ragged(nn.Module):
+    """Each batch has a length of its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv1d(32, 32, 5, padding=2), nn.ReLU(), nn.MaxPool1d(2), nn.Conv1d(32, 10, 3)
+        )
+
+    def forward(self, signals: torch.Tensor) -> torch.Tensor:
+        length = int(torch.randint(40, 400, ()))
+        return self.layers(signals[..., :length].contiguous()).mean(2)
+
+
 @dataclass(frozen=True)
 class Task:
     model: Callable[[], nn.Module]
-    optimizer: Callable[[nn.Module], torch.optim.Optimizer]
+    optimizer: Callable[[nn.Module], torch.optim.Optimizer] | None  # None for inference
     batch: Callable[[int], tuple[torch.Tensor, ...]]  # the model's inputs, then the labels
 
 
@@ -145,6 +172,10 @@ TASKS = {
     "unet": Task(UNet, adam, lambda n: (torch.randn(n, 3, 32, 32), torch.randint(2, (n, 32, 32)))),
     "transformer": Task(Encoder, adamw, lambda n: (text(n), torch.randint(10, (n,)))),
     "seq2seq": Task(Seq2Seq, adam, lambda n: (text(n), text(n), text(n).flatten())),
+    "dqn": Task(dqn, adam, labelled(4, 84, 84)),
+    "ragged": Task(Ragged, adam, labelled(32, 400)),
+    "inference": Task(lenet, None, labelled(1, 28, 28)),
+    "resnet18": Task(resnet18, sgd, labelled(3, 224, 224)),
     "tagger": Task(Tagger, adam, lambda n: (text(n, 10 * WORDS), text(n, 17).flatten())),
     "recommender": Task(
         Recommender, adam, lambda n: tuple(torch.randint(k, (n,)) for k in (50_000, 20_000, 2))
@@ -157,13 +188,16 @@ def training_step(name: str, batch_size: int, compiled: bool = False) -> Callabl
     torch.manual_seed(0)
     task = TASKS[name]
     model = task.model()
-    optimizer = task.optimizer(model)
+    optimizer = task.optimizer and task.optimizer(model)
     batches = [task.batch(batch_size) for _ in range(16)]
     forward = torch.compile(model) if compiled else model
 
     def step() -> float:
         batches.append(batches.pop(0))
         *inputs, labels = batches[0]
+        if optimizer is None:
+            with torch.no_grad():
+                return forward(*inputs).sum().item()
         optimizer.zero_grad()
         loss = F.cross_entropy(forward(*inputs), labels)
         loss.backward()

@@ -117,7 +117,7 @@ def test_patched_models_convert(speedup, convert):
     for owner, name in [(nn.Conv2d, "forward"), (nn.Conv2d, "_conv_forward"), (nn.GRU, "forward")]:
         speedup.replace(owner, name, counted(calls, name))
     speedup.replace(torch._VF, "gru", counted(calls, "gru"))
-    speedup.override("max_pool2d_with_indices", counted(calls, "pool"))
+    speedup.undo.callback(speedup.override("max_pool2d_with_indices", counted(calls, "pool")))
     assert torch.equal(model(images), expected)
     assert calls == ["forward", "_conv_forward", "pool", "forward", "gru"]
     torch.testing.assert_close(convert(model, images)(images), expected)
@@ -127,7 +127,7 @@ def test_patched_models_convert(speedup, convert):
 def test_compile_makes_one_graph_and_never_traces_a_kernel(speedup):
     model, calls, graphs = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2)), [], []
     speedup.replace(nn.Conv2d, "forward", counted(calls, "forward"))
-    speedup.override("max_pool2d_with_indices", counted(calls, "pool"))
+    speedup.undo.callback(speedup.override("max_pool2d_with_indices", counted(calls, "pool")))
 
     def backend(graph, inputs):
         graphs.append(graph)
@@ -148,7 +148,7 @@ def test_a_kernel_is_hidden_from_torch_function(speedup):
             return function(*args, **(kwargs or {}))
 
     values = torch.ones(3)
-    speedup.override("hardswish", lambda values: values + 1)
+    speedup.undo.callback(speedup.override("hardswish", lambda values: values + 1))
     with Watching():
         result = F.hardswish(values)
     assert (seen, result.tolist()) == ([F.hardswish], [2, 2, 2])

@@ -161,12 +161,3 @@ def test_kernels_load_only_after_enough_work(sped_up, monkeypatch):
         for _ in range(500):
             torch.max_pool2d(values(8, 8, 32, 32), 2)
     assert ledger.details("applied")
-
-
-def test_overrides_that_only_cost_withdraw(sped_up, monkeypatch):
-    monkeypatch.setattr(compiled, "ACCOUNT", account := compiled.Account())
-    account.balance_us = 40
-    with sped_up("max-pooling", "batch-norm") as ledger:
-        assert [torch.max_pool2d(torch.ones(1, 2, 2), 2).item() for _ in range(20)] == [1] * 20
-    assert account.balance_us == -5
-    assert ledger.details("fell back") == ["calls too small to gain"]

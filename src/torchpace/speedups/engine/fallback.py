@@ -80,14 +80,12 @@ class Speedup:
         """Try `fast` as the CPU kernel of an aten operator, falling back as `replace` does.
 
         It runs below autograd, so graphs, saved tensors and transforms stay stock. Trailing
-        arguments at their defaults are not passed. Each call costs some microseconds more,
+        arguments at their defaults are not passed. Each call costs tens of microseconds more,
         until the function that is returned puts the stock kernel back.
         """
         if not hasattr(torch.library, "get_kernel"):
             raise Unsupported("needs torch 2.9")
-        withdraw = stand_ins.set_kernel(operator, lambda stock: self._attempt(fast, stock, False))
-        self.undo.callback(withdraw)
-        return withdraw
+        return stand_ins.set_kernel(operator, lambda stock: self._attempt(fast, stock, False))
 
     def _attempt(
         self, fast: Callable[..., Any], stock: Callable[..., Any], runs_user_code: bool

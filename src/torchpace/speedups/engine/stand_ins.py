@@ -1,5 +1,6 @@
 """What takes the place of a stock function or kernel, unnoticed by torch's compilers."""
 
+import contextlib
 import functools
 import types
 import warnings
@@ -12,8 +13,8 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from torchpace.boot.imports import when_imported
 
 Function = Callable[..., Any]
-# TorchScript knows a built-in by its id, and a kernel may be withdrawn while it is running.
-_kept_alive: list[object] = []
+_kept_alive: list[object] = []  # TorchScript knows a built-in by its id
+_kernels: dict[str, object] = {}  # each operator's latest, which may be withdrawn while it runs
 
 
 def function_for(stock: Function, attempt: Function) -> Function:
@@ -56,10 +57,15 @@ def set_kernel(operator: str, attempt_before: Callable[[Function], Function]) ->
         finally:
             set_eval_frame(dynamo)
 
-    when_imported("torch._dynamo.eval_frame", lambda module: module.skip_code(kernel.__code__))
+    if not _kernels:
+        code = kernel.__code__
+        when_imported("torch._dynamo.eval_frame", lambda module: module.skip_code(code))
     library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+    with contextlib.ExitStack() as quiet:
+        # torch warns once. Each change of filters has Python show the script's warnings anew.
+        if not _kernels or torch.is_warn_always_enabled():
+            quiet.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         library.impl(operator, kernel, "CPU")
-    _kept_alive.append(torch.library.get_kernel(f"aten::{operator}", "CPU"))
+    _kernels[operator] = torch.library.get_kernel(f"aten::{operator}", "CPU")
     return library._destroy

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,38 +10,10 @@ import torch
 from torchpace.kernels.loading import LazyKernels
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.operators.account import Account
 
 KERNELS = LazyKernels("torchpace.kernels.layers.entry")
 WIDEST_REGISTER = 16  # the kernels need at least this many elements in an image
-_CALL_US = 15  # what it costs an operator to have a kernel in Python, even one that declines
-
-
-class Account:
-    """What the overrides have saved, by fixed estimates. Where they only cost, they withdraw."""
-
-    def __init__(self) -> None:
-        self.balance_us = 100_000.0
-        self.called: set[str] = set()
-        self.callers: set[int] = set()
-        self.withdrawals: list[tuple[Speedup, Callable[[], None]]] = []
-
-    def charging(self, name: str, fast: Callable[..., Any]) -> Callable[..., Any]:
-        def charged(*args: Any, **kwargs: Any) -> Any:
-            self.balance_us -= _CALL_US
-            self.called.add(name)
-            self.callers.add(threading.get_ident())
-            # torch's table of kernels must not change while another thread reads it.
-            while self.balance_us < 0 and len(self.callers) == 1 and self.withdrawals:
-                speedup, withdraw = self.withdrawals.pop()
-                withdraw()
-                if speedup.name in self.called:
-                    speedup.fell_back("calls too small to gain")
-            return fast(*args, **kwargs)
-
-        return charged
-
-
-ACCOUNT = Account()
 
 
 def override(speedup: Speedup, **kernels: Callable[..., Any]) -> None:
@@ -50,13 +21,12 @@ def override(speedup: Speedup, **kernels: Callable[..., Any]) -> None:
     require_known_torch()
     register_width()
     for operator, fast in kernels.items():
-        withdraw = speedup.override(operator, ACCOUNT.charging(speedup.name, fast))
-        ACCOUNT.withdrawals.append((speedup, withdraw))
+        Account(speedup, operator, fast).open()
 
 
 def kernels_saving(saved_us: float) -> Any:
     """The kernels, once stock code has done enough of their work to pay for loading them."""
-    ACCOUNT.balance_us += saved_us
+    Account.credit(saved_us)
     kernels = KERNELS.module or KERNELS.after(saved_us)
     if kernels is None:
         raise Unsupported
