@@ -8,7 +8,7 @@ from threading import get_ident
 from types import CodeType, FrameType
 from typing import Callable, NamedTuple
 
-from torchpace.probe.collector import hold_collection, release_collection
+from torchpace.boot.collector import hold_collection, release_collection
 from torchpace.probe.source import source_of
 from torchpace.recording.schema import Frame, Stacks
 

@@ -7,15 +7,16 @@ No PIL image is made. Values, dtypes and strides are the same.
 
 ## When it applies
 
-To a loader with the default `collate_fn` over a `TensorDataset`; over torchvision's MNIST family,
+To a loader with the default `collate_fn` over a `TensorDataset`; over a dataset whose `__getitem__`
+only returns rows of its tensors, NumPy arrays or lists of numbers; over torchvision's MNIST family,
 CIFAR, SVHN, STL10 or USPS when the transform only converts and normalises; and over any `Subset`,
 `random_split` or `ConcatDataset` of them.
 
 ## Falls back
 
-For a subclass with its own `__getitem__`, any random or unknown transform, a `target_transform`,
+For a `__getitem__` that does more, any random or unknown transform, a `target_transform`,
 and tensors that are sparse or need gradients. Also where there is nothing to gain: samples over
-64 kB, and fewer than 16 rows of a `TensorDataset`.
+64 kB, and fewer than 16 rows that are not images.
 """
 
 import contextlib
@@ -51,12 +52,12 @@ def install(speedup: Speedup) -> None:
 def _gathered(fetcher: Any, keys: Any) -> Any:
     from torchpace.data.fetching.collate import collation_is_stock
     from torchpace.data.fetching.exact import ExactReader
-    from torchpace.data.fetching.gather import TENSORS, NotGatherable, gather, getter_of, leaves_of
+    from torchpace.data.fetching.gather import NotGatherable, columns_of, gather, leaves_of
 
     if "_torchpace_read" not in vars(fetcher):
         fetcher._torchpace_read = ExactReader()
-        holds_tensors = getter_of(next(leaves_of(fetcher.dataset))) == TENSORS
-        fetcher._torchpace_fewest = _FEWEST_ROWS if holds_tensors else _FEWEST_IMAGES
+        is_table = columns_of(next(leaves_of(fetcher.dataset)))
+        fetcher._torchpace_fewest = _FEWEST_ROWS if is_table else _FEWEST_IMAGES
     if (
         fetcher.auto_collation
         and fetcher.collate_fn is default_collate

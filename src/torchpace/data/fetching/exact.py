@@ -1,5 +1,6 @@
 """Read a dataset's batches whole where that gives the very bits, and strides, that torch would."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,10 @@ from torchpace.data.fetching.collate import laid_out_like
 from torchpace.data.fetching.gather import (
     TENSORS,
     NotGatherable,
+    columns_of,
     getter_of,
     only_tensors,
-    read_tensors,
+    read_columns,
 )
 from torchpace.data.fetching.vision import read_images, read_labels, stores_images
 
@@ -29,11 +31,11 @@ class ExactReader:
         self._examples: dict[tuple[Any, ...], list[Tensor] | None] = {}
 
     def __call__(self, dataset: Any, indices: np.ndarray) -> list[Tensor]:
-        if getter_of(dataset) == TENSORS:
-            if any(_sample_bytes(tensor) > _LARGEST_SAMPLE_BYTES for tensor in dataset.tensors):
+        if columns := columns_of(dataset):
+            if any(_sample_bytes(column) > _LARGEST_SAMPLE_BYTES for column in columns):
                 raise NotGatherable
-            fields = read_tensors(dataset, indices)
-            if all(field.ndim < 4 for field in fields):
+            fields = read_columns(columns, indices)
+            if getter_of(dataset) == TENSORS and all(field.ndim < 4 for field in fields):
                 return fields
         elif stores_images(dataset) and dataset.target_transform is None:
             steps = [_on_a_batch(step, dataset) for step in _steps_of(dataset.transform)]
@@ -58,8 +60,8 @@ class ExactReader:
         return list(map(_restrided, fields, examples))
 
 
-def _sample_bytes(tensor: Tensor) -> int:
-    return tensor.shape[1:].numel() * tensor.element_size() if type(tensor) is Tensor else 0
+def _sample_bytes(column: Any) -> int:
+    return 0 if type(column) is list else math.prod(column.shape[1:]) * column.itemsize
 
 
 def _start_alike(stock: Tensor, ours: Tensor) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset, default_collate
 
-from torchpace.data.fetching.collate import laid_out_like
+from torchpace.data.fetching.collate import laid_out_like, quick_collate
+from torchpace.data.fetching.lookup import columns_looked_up
 
 Reader = Callable[[Any, np.ndarray], list[Tensor]]  # a dataset and indices, to collated fields
 _FEWEST_IN_A_PART = 3
@@ -52,19 +53,35 @@ def gather(dataset: Any, keys: Any, read: Reader) -> list[Tensor]:
         raise NotGatherable from error
 
 
-def read_tensors(dataset: Any, indices: np.ndarray) -> list[Tensor]:
-    if not holds_plain_tensors(dataset):
+def columns_of(dataset: Any) -> Sequence[Any] | None:
+    """If each sample is a tuple of their rows, and all can be read a batch at a time."""
+    getter = getter_of(dataset)
+    columns = dataset.tensors if getter == TENSORS else getter and columns_looked_up(dataset)
+    return columns if columns and all(map(_is_plain, columns)) else None
+
+
+def read_columns(columns: Sequence[Any] | None, indices: np.ndarray) -> list[Tensor]:
+    if columns is None:
         raise NotGatherable
-    return [rows_of(tensor, indices) for tensor in dataset.tensors]
+    return only_tensors([_collated(picked(column, indices)) for column in columns])
 
 
-def holds_plain_tensors(dataset: Any) -> bool:
-    return all(
-        type(tensor) is Tensor
-        and tensor.layout is torch.strided
-        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
-        for tensor in dataset.tensors
+def _is_plain(column: Any) -> bool:
+    if type(column) is np.ndarray:
+        return column.dtype.kind in "biuf" and column.dtype.isnative and column.itemsize <= 8
+    if type(column) is list:
+        return bool(column) and type(column[0]) in (int, float)
+    return (
+        type(column) is Tensor
+        and column.layout is torch.strided
+        and not (column.requires_grad or column.is_quantized or column.is_nested)
     )
+
+
+def _collated(rows: Any) -> Any:
+    if type(rows) is np.ndarray:  # copied, for a storage that torch aligned and can resize
+        return torch.from_numpy(rows).clone(memory_format=torch.contiguous_format)
+    return quick_collate(rows, default_collate) if type(rows) is list else rows
 
 
 def rows_of(tensor: Tensor, indices: np.ndarray) -> Tensor:

@@ -73,7 +73,8 @@ class Crew:
         same_source = all(ours is theirs for ours, theirs in zip(self._source, fetcher.source))
         if not same_source or (self._owner, self.settings) != (os.getpid(), settings):
             return False
-        if self._fetcher.is_compiled != fetcher.is_compiled or not self._finish_leftovers():
+        kinds = {(each.is_compiled, each.is_pure) for each in (self._fetcher, fetcher)}
+        if len(kinds) > 1 or not self._finish_leftovers():
             return False
         return self._take_up(fetcher)
 
@@ -85,10 +86,10 @@ class Crew:
 
     def fetch_here(self, job: Job) -> Any:
         fetcher = self._fetcher
-        if not fetcher.is_compiled and self._seeder is None:
+        if not fetcher.is_pure and self._seeder is None:
             self._seeder = Seeder(Reach(fetcher.source).generators)
         started, started_cpu = time.perf_counter(), time.thread_time()
-        if self._seeder is None:
+        if fetcher.is_pure or self._seeder is None:
             batch = fetcher.fetch(job.keys, job.seed)
         else:
             batch = self._seeder.call(job.seed, fetcher.fetch, job.keys, job.seed)
@@ -99,7 +100,7 @@ class Crew:
 
     def note_delivery(self, job: Job) -> None:
         self._has_delivered = True
-        if not self._fetcher.is_compiled:
+        if not self._fetcher.is_pure:
             drop_spare_normal()
         self.pacer.note_batch(job.wall_s, job.cpu_s)
 

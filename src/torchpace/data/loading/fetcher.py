@@ -12,16 +12,16 @@ from torch import Tensor
 from torchpace.data.batched import BatchedTransform, batched
 from torchpace.data.fetching import vision
 from torchpace.data.fetching.gather import (
-    TENSORS,
     NotGatherable,
     Reader,
+    columns_of,
     gather,
     getter_of,
-    holds_plain_tensors,
     leaves_of,
     only_tensors,
-    read_tensors,
+    read_columns,
 )
+from torchpace.data.fetching.lookup import only_looks_up
 from torchpace.data.loading.collation import Collation, transformed
 from torchpace.data.loading.folders import is_image_folder, read_folder
 
@@ -42,20 +42,26 @@ class Fetcher:
         self._batch_transform = source.collation.transform()
         self._transforms: dict[int, BatchedTransform] = {}  # by the id of each dataset of images
         leaves = list(leaves_of(source.dataset))
-        self._gathers = (
-            source.in_batches and source.collation.is_default and all(map(self._recognise, leaves))
-        )
+        is_stock = source.in_batches and source.collation.is_default
+        self._gathers = is_stock and all(map(self._recognise, leaves))
+        ends_in_our_code = self._batch_transform is None or _is_compiled(self._batch_transform)
         self.reads_files = self._gathers and any(map(is_image_folder, leaves))
         # None of the user's code runs, so threads are safe and no global generator is drawn from.
         self.is_compiled = (
             self._gathers
             and all(getattr(leaf, "target_transform", None) is None for leaf in leaves)
-            and (self._batch_transform is None or _is_compiled(self._batch_transform))
+            and ends_in_our_code
+        )
+        # It draws from no global generator and edits nothing, so it may run here unguarded.
+        self.is_pure = self.is_compiled or (
+            is_stock
+            and ends_in_our_code
+            and all(getter_of(leaf) and only_looks_up(leaf) for leaf in leaves)
         )
 
     def _recognise(self, dataset: Any) -> bool:
-        if getter_of(dataset) == TENSORS:
-            return holds_plain_tensors(dataset)
+        if columns_of(dataset):
+            return True
         if not (vision.stores_images(dataset) or is_image_folder(dataset)):
             return False
         if dataset.transform is None:
@@ -90,7 +96,7 @@ class Fetcher:
     def _read(self, dataset: Any, indices: np.ndarray, generator: Any) -> list[Tensor]:
         transform = self._transforms.get(id(dataset))
         if transform is None:
-            return read_tensors(dataset, indices)
+            return read_columns(columns_of(dataset), indices)
         if is_image_folder(dataset):
             return read_folder(dataset, indices, transform, generator)
         images = transform(vision.read_images(dataset, indices), generator=generator, pil=True)

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from torchpace.boot.collector import hold_collection, release_collection
 from torchpace.data.loading.reach import Reach, home_of, is_native
 from torchpace.data.loading.snapshot import is_mapped
 
@@ -64,8 +65,12 @@ def _main_is_guarded() -> bool:
     path = getattr(sys.modules["__main__"], "__file__", None)
     if path is None:
         return False
-    stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
-    lines = [line for frame, line in stack if frame.f_code.co_filename == path]
+    hold_collection()
+    try:
+        stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident or 0])
+        lines = [line for frame, line in stack if frame.f_code.co_filename == path]
+    finally:
+        release_collection()
     if not lines:
         return multiprocessing.parent_process() is not None  # it has been imported safely once
     script = ast.parse("".join(linecache.getlines(path)))

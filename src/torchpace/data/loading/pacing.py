@@ -11,7 +11,7 @@ import psutil
 from torchpace.machine.cores import allowed_cpus, available_cores
 
 # A batch that costs less than this to make costs more to fetch from a worker.
-HAND_OVER_S = {"threads": 1e-3, "processes": 0.3e-3}
+HAND_OVER_S = {"threads": 1e-3, "processes": 0.4e-3}
 _MOST_CORES = 48  # Windows cannot wait on more than about 60 pipes
 _RECENT = 7
 _HEADROOM = 1.5

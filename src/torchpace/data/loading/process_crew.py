@@ -1,7 +1,7 @@
 """A crew for code that we do not know, which belongs in processes.
 
-Under "auto" it comes to run on the user's own dataset only after a worker has found it cheap and
-has seen that it changes nothing, or when workers cannot be had.
+Under "auto" it comes to run on the user's own dataset only if it is a plain look-up, after a worker
+has found it cheap and has seen that it changes nothing, or when workers cannot be had.
 """
 
 import copy
@@ -51,7 +51,7 @@ class ProcessCrew(Crew):
         self._snapshot: Snapshot | None = None  # of the dataset, while anyone works on a copy
         self._our_copy: Snapshot | None = None  # of the copy that this process works on
         self._keeps_workers = settings.has_timeout
-        self._epochs_served = 0
+        self._epochs_served = self._starts = 0
 
     @property
     def is_paced(self) -> bool:
@@ -69,6 +69,8 @@ class ProcessCrew(Crew):
         return self.is_paced and not self._has_delivered
 
     def begin(self) -> None:
+        if self.is_paced and self._fetcher.is_pure and not self._keeps_workers:
+            return
         reach = Reach(self._source)
         if not self.is_paced:
             self._start(self.settings.num_workers or 0, reach)
@@ -90,8 +92,9 @@ class ProcessCrew(Crew):
         start_s = _FORK_S if self._method == "fork" else _SPAWN_S
         worthwhile = min(wanted, batches_left, int(work_s / start_s))
         if self.pool is None:
-            if worthwhile and work_s > 2 * start_s:
-                self._keeps_workers = True  # a cost on the line must not start them over and over
+            # A cost on the line must not start them over and over.
+            if worthwhile and work_s > 2 * start_s * 4**self._starts:
+                self._starts += 1
                 self._start(min(worthwhile, self._first_count), Reach(self._source))
         elif not self.pool.is_ready:
             self.pool.collect(0)
