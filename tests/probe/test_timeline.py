@@ -47,3 +47,23 @@ def test_a_month_makes_few_windows_and_loses_no_step(clock, step_s):
     windows += timeline.windows(everything=True)
     assert sum(window.marks[OPTIMIZER] for window in windows) == steps
     assert len(windows) < 5000
+
+
+def test_a_window_of_very_many_stacks_is_thinned_and_keeps_its_shares(clock):
+    timeline = timeline_module.Timeline(knows_interpreter=True)
+    for tag, nodes in ((TRAINING, range(20_000)), (EVALUATION, range(4_000))):
+        timeline.switch(tag)
+        timeline.samples.extend((clock.now + 1, node, 0.01, False, True) for node in nodes)
+        timeline.samples.append((clock.now + 1, 99_999, 7.0, False, True))
+        clock.now += 2
+    (window,) = timeline.windows(everything=True)
+
+    def seconds(tag, nodes):
+        return sum(
+            each.seconds for each in window.samples if each.tag == tag and each.node in nodes
+        )
+
+    assert len(window.samples) <= 252
+    assert seconds(TRAINING, [99_999]) == seconds(EVALUATION, [99_999]) == 7
+    assert seconds(EVALUATION, range(4_000)) == pytest.approx(40)
+    assert seconds(TRAINING, range(5_000)) == pytest.approx(50, abs=1.1)

@@ -5,6 +5,7 @@ Hooks only append events. The sampler's thread sorts them out later, so no lock 
 
 from __future__ import annotations
 
+import random
 from collections import deque
 from threading import get_ident, main_thread
 from time import perf_counter
@@ -13,9 +14,11 @@ from typing import Callable
 from torchpace.recording.schema import OTHER_THREAD, STEP_SOURCES, TRAINING, Samples, Window
 
 _NO_MARK = -1
-_NARROWEST_S = 0.25
+_NARROWEST_S, _SETTLED_S = 0.25, 1.0
+_WINDOWS_PER_YOUNG_AGE = 20  # closing one stops the script for about a millisecond
 _WINDOWS_PER_AGE = 400  # windows widen with age, so their number grows as its logarithm
 _STEPLESS_S = 2.0
+_MOST_STACKS = 250  # in a window
 
 
 class _Stretch:
@@ -40,6 +43,22 @@ class _Stretch:
         while later.samples:
             key, totals = later.samples.popitem()
             self.add_samples(key, *totals)
+
+    def thin(self) -> None:
+        """Rare stacks pool their time, and one of each pool gets it, by a lot weighted by time."""
+        least_s = sum(totals[1] for totals in self.samples.values()) / _MOST_STACKS
+        rare = sorted(key for key, totals in self.samples.items() if totals[1] < least_s)
+        draw = random.Random().random
+        holder: tuple[int, int] | None = None
+        for key in rare:
+            if holder and holder[0] == key[0] and self.samples[holder][1] < least_s:
+                held_s, own_s = self.samples[holder][1], self.samples[key][1]
+                holder, loser = (
+                    (key, holder) if draw() * (held_s + own_s) < own_s else (holder, key)
+                )
+                self.add_samples(holder, *self.samples.pop(loser))
+            else:
+                holder = key
 
 
 class Timeline:
@@ -73,7 +92,9 @@ class Timeline:
         """Those that are now complete; with `everything`, the rest as well."""
         now_s = perf_counter() - self.began
         whole, since = self._whole_steps, self._since_step
-        width_s = max(_NARROWEST_S, now_s / _WINDOWS_PER_AGE)
+        stepped_s = perf_counter() - (self.first_step_at or perf_counter())
+        young_s = min(stepped_s / _WINDOWS_PER_YOUNG_AGE, _SETTLED_S)
+        width_s = max(_NARROWEST_S, young_s, now_s / _WINDOWS_PER_AGE)
         done: list[Window] = []
         for _ in range(len(self._events)):
             at, tag, source = self._events.popleft()
@@ -110,6 +131,8 @@ class Timeline:
         whole = self._whole_steps
         if not whole.seconds:
             return []
+        if len(whole.samples) > _MOST_STACKS:
+            whole.thin()
         window = Window(
             round(whole.end_s, 6),
             whole.marks,
