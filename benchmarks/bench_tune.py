@@ -20,9 +20,8 @@ from benchmarks.pairs import (
     ROOT,
     TORCHPACE,
     WORKLOADS,
-    interleaved,
+    in_turns,
     median_ratio,
-    timed_run,
 )
 from torchpace.runner.command import parse_command
 from torchpace.tune.changes import Change
@@ -35,9 +34,9 @@ from torchpace.tune.search import Search
 KEPT = ROOT / "build" / "tune"
 # The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.
 WHOLE_RUNS = {
-    "thread_churn": ["--steps", "100"],
-    "resnet_small_images": ["--images", "2560"],
-    "batch_size": ["--steps", "96"],
+    "thread_churn": ["--epochs", "5"],
+    "resnet_small_images": ["--images", "7680"],
+    "batch_size": ["--steps", "192"],
     "augmented_list": [],
 }
 NULL_SCRIPT = """
@@ -69,13 +68,11 @@ def whole_runs(name, rounds):
     arguments = planned = WHOLE_RUNS[name]
     if name == "batch_size" and (larger := read_plan(plan).batch_size):  # the same samples
         planned = ["--steps", str(int(arguments[1]) // larger.new)]
-    stock, ours = interleaved(
-        {
-            "python": lambda: timed_run([*PYTHON, script, *arguments]),
-            "plan": lambda: timed_run([*TORCHPACE, "run", "--plan", str(plan), script, *planned]),
-        },
-        rounds,
-    ).values()
+    commands = {
+        "python": [*PYTHON, script, *arguments],
+        "plan": [*TORCHPACE, "run", "--plan", str(plan), script, *planned],
+    }
+    stock, ours = in_turns(commands, rounds).values()
     figures = {
         "last epoch": lambda run: run.epoch_s,
         "all epochs": lambda run: sum(run.epochs_s),

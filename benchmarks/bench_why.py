@@ -1,6 +1,7 @@
 """What watching costs, and how truly it measures: `why [overhead | accuracy | start-up]`."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, interleaved, median_ratio, timed_run
+from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, in_turns, interleaved, median_ratio, timed_run
 from torchpace.analysis.job import Job
 from torchpace.recording.reader import read_recording
 
@@ -46,21 +47,21 @@ class Endless:
 
 
 def overhead(out):
-    """The machine's speed drifts by more than we cost, so live jobs take short turns."""
-    rounds = int(sys.argv[2]) if sys.argv[2:] else 100
-    commands = {"python": PYTHON, "why": [*TORCHPACE, "why", "--out", out], "again": PYTHON}
+    """The machine drifts, and processes differ, by more than we cost: so many take short turns."""
+    copies, rounds = 6, int(sys.argv[2]) if sys.argv[2:] else 40
+    commands = {"python": PYTHON, "why": [*TORCHPACE, "why", "--out", out]}
     for shape in (("128", "32"), ("768", "256")):
         with contextlib.ExitStack() as stack:
             jobs = {}
-            for name, command in commands.items():
-                jobs[name] = Endless(command, shape, Path(out, name))
-                stack.callback(os.killpg, jobs[name].group, signal.SIGKILL)
+            for copy, name in itertools.product(range(copies), commands):
+                job = jobs[name, copy] = Endless(commands[name], shape, Path(out, f"{name}{copy}"))
+                stack.callback(os.killpg, job.group, signal.SIGKILL)
             turns = interleaved({name: job.step_s for name, job in jobs.items()}, rounds)
-        stock = [(first + second) / 2 for first, second in zip(turns["python"], turns["again"])]
+        costs = [median_ratio(turns["why", n], turns["python", n]) - 1 for n in range(copies)]
         print(
-            f"steps of {1000 * statistics.median(stock):.1f} ms: why costs "
-            f"{median_ratio(turns['why'], stock) - 1:+.1%} (two plain jobs differ by "
-            f"{median_ratio(turns['again'], turns['python']) - 1:+.1%})"
+            f"steps of {1000 * statistics.median(turns['python', 0]):.1f} ms: why costs "
+            f"{statistics.mean(costs):+.1%}, with a standard error of "
+            f"{statistics.stdev(costs) / copies**0.5:.1%}"
         )
 
 
@@ -81,7 +82,7 @@ def start_up(out):
         "run": [*TORCHPACE, "run", *job],
         "why": [*TORCHPACE, "why", "--out", out, *job],
     }
-    runs = interleaved({name: lambda c=c: timed_run(c) for name, c in commands.items()}, 5)
+    runs = in_turns(commands, 5)
     assert len({run.stdout for side in ("python", "why") for run in runs[side]}) == 1
     stock = [run.process_s for run in runs["python"]]
     for verb in ("run", "why"):

@@ -1,18 +1,26 @@
 """Interleaved timing, so that drift in the machine's speed hits every contender alike."""
 
+import contextlib
+import os
 import re
+import select
+import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 ROOT = Path(__file__).parent.parent
 WORKLOADS = ROOT / "benchmarks" / "workloads"
 PYTHON = [sys.executable]
 TORCHPACE = [sys.executable, "-m", "torchpace"]
+TURN_S = 0.25
 PEERS_PYTHON = [str(ROOT / ".peers" / "bin" / "python")]  # made by `make peers`
 
 
@@ -20,10 +28,7 @@ PEERS_PYTHON = [str(ROOT / ".peers" / "bin" / "python")]  # made by `make peers`
 class Run:
     process_s: float
     stdout: str
-
-    @property
-    def epochs_s(self) -> list[float]:
-        return [float(seconds) for seconds in re.findall(r"seconds=([\d.]+)", self.stdout)]
+    epochs_s: list[float]
 
     @property
     def epoch_s(self) -> float:
@@ -36,7 +41,79 @@ def timed_run(command: Sequence[str]) -> Run:
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return Run(time.perf_counter() - started, done.stdout)
+    return Run(time.perf_counter() - started, done.stdout, _epochs_s(done.stdout))
+
+
+def _epochs_s(text: str) -> list[float]:
+    return [float(seconds) for seconds in re.findall(r"seconds=([\d.]+)", text)]
+
+
+class _Turns:
+    """A command that runs only during its turns, which are all that its times count."""
+
+    def __init__(self, command: Sequence[str], errors) -> None:
+        self.command, self.errors, self.child = command, errors, None
+        self.wall_s, self.own_s = [0.0], [0.0]  # at the start and the end of each turn
+        self.pieces: list[tuple[float, str]] = []
+
+    def take(self, turn_s: float) -> bool:
+        """Whether it goes on."""
+        began = time.perf_counter()
+        if self.child:
+            os.killpg(self.child.pid, signal.SIGCONT)
+        else:
+            self.child = subprocess.Popen(
+                self.command,
+                cwd=ROOT,
+                env={**os.environ, "PYTHONUNBUFFERED": "1"},
+                stdout=subprocess.PIPE,
+                stderr=self.errors,
+                start_new_session=True,
+            )
+        goes_on, output = True, self.child.stdout
+        while goes_on and (left_s := began + turn_s - time.perf_counter()) > 0:
+            if select.select([output], [], [], left_s)[0]:
+                self.pieces.append((time.perf_counter(), os.read(output.fileno(), 65536).decode()))
+                goes_on = bool(self.pieces[-1][1])
+        if goes_on:
+            os.killpg(self.child.pid, signal.SIGSTOP)
+        elif self.child.wait():
+            self.errors.seek(0)
+            sys.exit(f"{' '.join(self.command)} failed:\n{self.errors.read().decode()}")
+        self.wall_s += [began, time.perf_counter()]
+        self.own_s += [self.own_s[-1], self.own_s[-1] + self.wall_s[-1] - began]
+        return goes_on
+
+    def run(self) -> Run:
+        spans = [(at - seconds, at) for at, text in self.pieces for seconds in _epochs_s(text)]
+        epochs_s = [float(np.ptp(np.interp(span, self.wall_s, self.own_s))) for span in spans]
+        return Run(self.own_s[-1], "".join(text for _, text in self.pieces), epochs_s)
+
+    def close(self) -> None:
+        if self.child and self.child.poll() is None:
+            os.killpg(self.child.pid, signal.SIGKILL)
+
+
+def in_turns(commands: dict[str, Sequence[str]], rounds: int) -> dict[str, list[Run]]:
+    """Whole runs that take short turns: a machine's speed can change by a third within seconds.
+
+    From the second round, a command's turn is as much longer as its run was, so all end together.
+    """
+    results: dict[str, list[Run]] = {name: [] for name in commands}
+    lengths_s = dict.fromkeys(commands, 1.0)
+    for _ in range(rounds):
+        with contextlib.ExitStack() as stack:
+            jobs = {}
+            for name, command in commands.items():
+                job = _Turns(command, stack.enter_context(tempfile.TemporaryFile()))
+                jobs[name] = stack.enter_context(contextlib.closing(job))
+            going, unit_s = list(jobs), TURN_S / min(lengths_s.values())
+            while going:
+                going = [name for name in going if jobs[name].take(unit_s * lengths_s[name])]
+        for name, job in jobs.items():
+            results[name].append(job.run())
+            lengths_s[name] = results[name][-1].process_s
+    return results
 
 
 def interleaved(contenders: dict[str, Callable], rounds: int) -> dict[str, list]:
@@ -57,13 +134,7 @@ def compare_workload(
 ) -> dict[str, list[Run]]:
     """Time a workload under plain `python` and under one of our verbs, and print the row."""
     job = [str(WORKLOADS / script), *arguments]
-    runs = interleaved(
-        {
-            "python": lambda: timed_run([*PYTHON, *job]),
-            "ours": lambda: timed_run([*TORCHPACE, *verb, *job]),
-        },
-        rounds,
-    )
+    runs = in_turns({"python": [*PYTHON, *job], "ours": [*TORCHPACE, *verb, *job]}, rounds)
     cells = [" ".join([script, *arguments])]
     for label, figure in (("epoch", "epoch_s"), ("process", "process_s")):
         stock, ours = ([getattr(run, figure) for run in side] for side in runs.values())
