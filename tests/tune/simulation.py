@@ -41,7 +41,7 @@ resized = functools.partial(larger_batch, SURVEY)
 class SimulatedLab:
     """`effect(plan)` gives a speed-up over `python`, a Failed, or fields of the Pace."""
 
-    at_once = 2
+    at_once, room, takes_turns = 2, 6, True
     trial_s = 4
 
     def __init__(self, effect, seed=0, noise=0.02, drift=0.0, stalls=0.0, budget_s=600):

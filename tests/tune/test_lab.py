@@ -1,11 +1,14 @@
+import itertools
 import sys
+from time import perf_counter
 
 import pytest
 
 from torchpace.runner.command import parse_command
-from torchpace.tune.lab import Lab, Setup
+from torchpace.trial.clock import clock_of
+from torchpace.tune.lab import PYTHON, Lab, Setup
 from torchpace.tune.sandbox import find_sandbox
-from torchpace.tune.trial import OUT_OF_MEMORY
+from torchpace.tune.trial import OUT_OF_MEMORY, Trial
 
 RANKS = """
 import tempfile, torch, torch.distributed as dist
@@ -40,3 +43,37 @@ def test_ranks_are_timed_together_and_running_out_of_memory_is_only_a_result(tmp
     assert (stock.processes, stock.facts.epoch_steps, stock.losses[0][0]) == (2, 500, 4)
     assert (larger.processes, larger.facts.epoch_steps, larger.losses[0][0]) == (2, 100, 20)
     assert too_large.reason == OUT_OF_MEMORY
+
+
+TURNS = """
+import time, torch
+weight = torch.ones(1, requires_grad=True)
+for step in range(10**9):
+    weight.sum().backward()
+    until = time.process_time() + 0.01
+    while time.process_time() < until: pass
+    with open(LOG, "a") as log:
+        log.write(f"{__import__('os').getpid()}\\n")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="turns need signals")
+def test_trials_take_turns_and_their_clocks_leave_the_others_out(tmp_path, script, monkeypatch):
+    (shared := tmp_path / "scratch" / "caches").mkdir(parents=True)
+    source = f"LOG = {str(shared / 'log')!r}" + TURNS
+    lab = Lab(
+        parse_command([str(tmp_path / script(source))]), find_sandbox(), shared.parent, 1000, 1, str
+    )
+    lab.room, lab.takes_turns = 2, True
+    suspended, stock_close = [], Trial.close
+
+    def close(trial):
+        if trial.folder.exists():
+            suspended.append(perf_counter() - clock_of(str(trial.folder))())
+        stock_close(trial)
+
+    monkeypatch.setattr(Trial, "close", close)
+    assert all(pace.steps for pace in lab.measure([PYTHON, PYTHON]))
+    turns = [pid for pid, _ in itertools.groupby((shared / "log").read_text().split())]
+    assert len(set(turns)) == 2 and len(turns) > 2
+    assert min(suspended) >= 0.2

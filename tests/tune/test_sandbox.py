@@ -34,7 +34,9 @@ def trial_of(tmp_path):
             pytest.skip(str(reason))
         (tmp_path / "caches").mkdir(exist_ok=True)
         command = Command((sys.executable, "-c", source), "train.py")
-        trial = Trial(command, Settings(), os.environ, sandbox, [str(tmp_path / "caches")], None, 0)
+        trial = Trial(
+            command, Settings(), os.environ, sandbox, tmp_path, [str(tmp_path / "caches")], None, 0
+        )
         with contextlib.closing(trial):
             while not (trial.has_ended or trial.refusal):
                 time.sleep(0.02)

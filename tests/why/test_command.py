@@ -166,6 +166,39 @@ def test_a_recording_opens_after_sigkill_and_the_job_dies_with_us(script, start,
     assert recorded().steps.count > 10
 
 
+RANKS = """
+import multiprocessing, os, time
+def rank():
+    os.setsid()
+    print("up", flush=True)
+    time.sleep(600)
+multiprocessing.get_context("fork").Process(target=rank).start()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("verb", ["why", "run"])
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+def test_ranks_end_with_us(script, start, tmp_path, monkeypatch, verb, name):
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    launcher = start(verb, script(RANKS))
+    launcher.stdout.readline()
+    ours = psutil.Process(launcher.pid).children(recursive=True)
+    launcher.send_signal(getattr(signal, name))
+    launcher.communicate()  # returns once every holder of the pipes has gone
+    while any(_is_running(process) for process in ours):
+        time.sleep(0.05)
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def _is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 @posix
 def test_ctrl_c_gives_the_report(script, start):
     launcher = start("why", script(ENDLESS.replace("time.sleep(1)", "pass")))

@@ -3,14 +3,16 @@
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
+from torchpace.cli.why_report import report_on
 from torchpace.recording import notes
 from torchpace.recording.reader import Recording
 from torchpace.recording.schema import Window
 from torchpace.report.verdict import finding_text, verdict
 from torchpace.rules.engine.diagnosis import diagnose
-from torchpace.rules.engine.wording import counted
 from torchpace.runner.launch_log import LaunchLog
 from torchpace.runner.stopping import BOUNDARY_WAIT_S, stop_job
 
@@ -44,6 +46,9 @@ class Live:
             self._show("torchpace: stopping at the next step boundary.")
             wait_s = BOUNDARY_WAIT_S if self._steps and not self._is_stalled else 1
             self.has_stopped = stop_job(self._log.folder, child.pid, wait_s)
+
+    def report(self, json: Path | None, trace: bool) -> None:
+        report_on(self.recording, json, trace)
 
     def _is_time_to_stop(self, now_s: float) -> bool:
         """A job that is still starting up has shown nothing yet, so it gets a while longer."""

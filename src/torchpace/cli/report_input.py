@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from torchpace.analysis import units
 from torchpace.cli.failure import Failure
 from torchpace.machine.cores import available_cores
 from torchpace.recording.reader import BadRecording, is_recording, read_recording
-from torchpace.report import units
 from torchpace.report.gathering import gather, unpacked_bytes
 from torchpace.trace.files import TraceFile, find_traces
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import click
 
 from torchpace.cli.failure import Failure
-from torchpace.trace.files import is_trace
 
 STANDARD_OUTPUT = Path("-")
 json_option = click.option(
@@ -35,11 +34,24 @@ def destination_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def check_destinations(*files: Path | None) -> None:
     """Before the work, so that a slip such as `--json trace.json` costs nothing."""
+    from torchpace.trace.files import is_trace  # `why` would wait for it to start a script
+
     for file in filter(None, files):
         if os.path.isdir(file):
             raise Failure(f"{file} is a folder; name a file to write")
         if os.path.isfile(file) and is_trace(file):
             raise Failure(f"{file} is a profiler trace, and would be overwritten")
+
+
+def check_writable(option: str, file: Path | None, suffix: str) -> None:
+    """Before a script starts, so that a slip costs neither its time nor a file."""
+    if file is None or (option, file) == ("--json", STANDARD_OUTPUT):
+        return
+    check_destinations(file)
+    if file.is_file() and file.stat().st_size and file.suffix != suffix:
+        raise Failure(f"{option} takes a file to write, and {file} would be overwritten.")
+    if not os.access(file.expanduser().resolve().parent, os.W_OK):
+        raise Failure(f"{option} {file}: there is no such folder, or it cannot be written.")
 
 
 @contextlib.contextmanager

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
+from torchpace.analysis.units import printable
 from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
-from torchpace.report.units import printable
 from torchpace.runner.command import Command
 from torchpace.runner.environment import (
     NoRuntime,

@@ -36,3 +36,7 @@ def _write(codes: str) -> None:
     with contextlib.suppress(OSError):  # the terminal has gone
         sys.stderr.write(codes)
         sys.stderr.flush()
+
+
+def say(message: str) -> None:
+    print(f"torchpace: {message}", file=sys.stderr)

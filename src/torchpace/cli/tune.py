@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import os
 import shlex
 import signal
 import sys
@@ -11,17 +10,18 @@ from pathlib import Path
 
 import click
 
+from torchpace.analysis.units import printable
 from torchpace.cli import report_output as output
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.status_line import status_line
-from torchpace.cli.why import open_log as open_log
+from torchpace.cli.why import open_log
 from torchpace.recording.tuning import write_tuning
 from torchpace.report import contents, document, layout
 from torchpace.report.tuning_text import summary
-from torchpace.report.units import printable
+from torchpace.runner.lifeline import swept_if_we_die
 from torchpace.tune.changes import NEED_ALLOWING
-from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
+from torchpace.tune.lab import MARK, OUT_OF_TIME, Failed, Lab
 from torchpace.tune.plan import DEFAULT_FILE, measured_on
 from torchpace.tune.plan_text import plan_text, save
 from torchpace.tune.sandbox import MODES, NoSandbox, Sandbox, find_sandbox
@@ -58,9 +58,8 @@ def tune(
 ) -> None:
     """Try further changes, measure them, and write the proven ones to a plan."""
     allowed = _allowed(allow)
-    _check_destination("--plan", plan, ".toml")
-    if json and json != output.STANDARD_OUTPUT:
-        _check_destination("--json", json, ".json")
+    output.check_writable("--plan", plan, ".toml")
+    output.check_writable("--json", json, ".json")
     command = job_command()
     measured = measured_on(command)  # now: the script may be edited while trials run
     confinement = _sandbox_with_consent(sandbox, unprotected)
@@ -69,8 +68,12 @@ def tune(
     _say(f"In trials, {confinement.describe()}.")
     window = window or min(max(budget / 120, 0.5), 1.5)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="torchpace-") as caches, status_line() as show:
-        lab = Lab(command, confinement, Path(caches), budget, window, show)
+    with (
+        tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True) as scratch,
+        swept_if_we_die(f"{MARK}={scratch}", scratch),
+        status_line() as show,
+    ):
+        lab = Lab(command, confinement, Path(scratch), budget, window, show)
         try:
             survey, tuning = tune_job(lab, log, allowed, confinement.describe(), _say)
         except CannotTune as error:
@@ -109,15 +112,6 @@ def _allowed(words: tuple[str, ...]) -> set[str]:
         )
         raise Failure(f"--allow does not know {name!r}. {hint}")
     return set(NEED_ALLOWING) if "all" in names else names
-
-
-def _check_destination(option: str, file: Path, suffix: str) -> None:
-    """Before the trials, so that a slip costs neither their time nor a file."""
-    output.check_destinations(file)
-    if file.is_file() and file.stat().st_size and file.suffix != suffix:
-        raise Failure(f"{option} takes a file to write, and {file} would be overwritten.")
-    if not os.access(file.expanduser().resolve().parent, os.W_OK):
-        raise Failure(f"{option} {file}: there is no such folder, or it cannot be written.")
 
 
 def _sandbox_with_consent(wanted: str | None, has_consent: bool) -> Sandbox:

@@ -1,33 +1,32 @@
 """`torchpace why`."""
 
-import sys
+import functools
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from torchpace.analysis.job import Job
 from torchpace.boot.guard import guarded
 from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
-from torchpace.cli.live import Live
-from torchpace.cli.status_line import status_line
-from torchpace.recording.notes import TRACED
-from torchpace.recording.reader import Recording, join_other_hosts
-from torchpace.report.verdict import verdict
-from torchpace.rules.engine.diagnosis import diagnose
+from torchpace.cli.report_output import check_writable, json_option
+from torchpace.cli.status_line import say, status_line
 from torchpace.runner.command import Command
-from torchpace.runner.launch import NOTHING_ATTACHED, launch
+from torchpace.runner.launch import launch
 from torchpace.runner.launch_log import LaunchLog
 from torchpace.runner.signals import exit_as
 from torchpace.runner.stopping import reap_leftovers
+
+if TYPE_CHECKING:
+    from torchpace.cli.live import Live
 
 _DEFAULT_OUT = "torchpace-runs"
 
 
 @click.command(cls=TakesJob)
-@click.option("--json", type=Path, metavar="FILE", help="Write the figures and findings as JSON.")
+@json_option
 @click.option(
     "--seconds",
     type=click.FloatRange(min=0),
@@ -39,10 +38,7 @@ _DEFAULT_OUT = "torchpace-runs"
 def why(json: Path | None, seconds: float | None, out: Path | None, trace: bool) -> None:
     """Find out where the time goes, the cause at your line, and the fix."""
     command = job_command()
-    if json and not json.resolve().parent.is_dir():
-        raise Failure(f"--json {json}: there is no such folder. The script was not started.")
-    if json and json.is_file() and json.suffix != ".json" and json.stat().st_size:
-        raise Failure(f"--json takes a file to write, and {json} would be overwritten.")
+    check_writable("--json", json, ".json")
     exit_as(explain(command, open_log(command, out), json, seconds, trace))
 
 
@@ -55,44 +51,28 @@ def explain(
 ) -> int:
     """Watch the command, report on it, and give its return code."""
     settings = Settings(str(log.folder), watch=True, trace=trace, stoppable=seconds is not None)
+
+    @functools.cache
+    def watcher() -> "Live":
+        from torchpace.cli.live import Live  # with the analysis, while the script imports torch
+
+        return Live(log, seconds, show)
+
     with status_line() as show:
-        live = Live(log, seconds, show)
-        tick = guarded(live.tick, lambda fault: _say(f"live progress turned off: {fault}"))
+        tick = guarded(
+            lambda child: watcher().tick(child),
+            lambda fault: say(f"live progress turned off: {fault}"),
+        )
         returncode = launch(command, settings, on_tick=tick)
+    live = watcher()
     if live.has_stopped:
         reap_leftovers()
         returncode = 0
-        _say(f"stopped the script after {log.elapsed_s:.0f} s, as --seconds asked.")
+        say(f"stopped the script after {log.elapsed_s:.0f} s, as --seconds asked.")
     log.close(returncode, live.has_stopped)
     # Whatever goes wrong with the report, the script's exit code comes through.
-    guarded(_report, lambda fault: _say(f"the report failed: {fault}"))(live.recording, json, trace)
+    guarded(live.report, lambda fault: say(f"the report failed: {fault}"))(json, trace)
     return returncode
-
-
-def _report(recording: Recording, json: Path | None, trace: bool) -> None:
-    folder = recording.folders[0]
-    if not recording.catch_up().processes:
-        _say("nothing could be recorded." if (folder / "attached").exists() else NOTHING_ATTACHED)
-        return
-    join_other_hosts(recording, sorted(set(folder.parent.iterdir()) - {folder}))
-    job = Job(recording)
-    findings = diagnose(job)
-    print(f"\n{verdict(job, findings)}\n", file=sys.stderr)
-    if trace and not any(note.number for log in recording.processes for note in log.notes(TRACED)):
-        _say("no trace was taken: the script runs its own profiler, or made too few steps.")
-
-    from torchpace.report import contents, document, layout  # not while the job needs the cores
-
-    report = contents.of_recording(job, findings)
-    try:
-        if json:
-            json.write_bytes(document.render_json(report))
-        page = folder / "report.html"
-        page.write_text(layout.render_html(report), encoding="utf-8")
-    except OSError as error:
-        _say(f"the report could not be written: {error.strerror}.")
-    else:
-        print(f"Report: {job.shown(str(page))}", file=sys.stderr)
 
 
 def open_log(command: Command, out: Path | None) -> LaunchLog:
@@ -107,9 +87,5 @@ def open_log(command: Command, out: Path | None) -> LaunchLog:
         log = LaunchLog(Path(tempfile.mkdtemp(prefix="torchpace-")), *about)
     except OSError as error:
         raise Failure(f"{problem} Choose another folder with --out.") from error
-    _say(f"{problem} Recording in {log.folder} instead.")
+    say(f"{problem} Recording in {log.folder} instead.")
     return log
-
-
-def _say(message: str) -> None:
-    print(f"torchpace: {message}", file=sys.stderr)

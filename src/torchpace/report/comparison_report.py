@@ -1,7 +1,7 @@
 """A comparison, for the terminal and for the page."""
 
+from torchpace.analysis import units
 from torchpace.analysis.comparison import Comparison, Side
-from torchpace.report import units
 from torchpace.report.panels import (
     Bars,
     Headline,
@@ -42,7 +42,7 @@ def describe_comparison(comparison: Comparison) -> list[str]:
     lines = [verdict(comparison), *_scaling(comparison)]
     for label, side in (("A", comparison.a), ("B", comparison.b)):
         facts = [
-            f"{units.duration(side.mean_step_us)} a step",
+            f"{units.duration(side.mean_step_us / 1e6)} a step",
             f"batch {side.samples_per_step:g}" if side.samples_per_step else "",
             f"{side.ranks} ranks" if side.ranks > 1 else "",
             f"{units.figure(side.samples_per_s)} samples/s" if side.samples_per_s else "",
@@ -55,7 +55,7 @@ def describe_comparison(comparison: Comparison) -> list[str]:
             lines += ["", f"{TITLES[name] + ', per ' + comparison.per:<54}{'A':>10}{'B':>10}"]
             lines += [
                 f"  {units.printable(row.name, 51):<52}"
-                f"{units.duration(row.a_us):>10}{units.duration(row.b_us):>10}"
+                f"{units.duration(row.a_us / 1e6):>10}{units.duration(row.b_us / 1e6):>10}"
                 f"{'new' if row.change is None else format(row.change, '+.0%'):>8}"
                 for row in changes[:MOST_ROWS]
             ]

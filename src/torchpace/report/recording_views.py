@@ -1,10 +1,10 @@
 """The views of a recording."""
 
+from torchpace.analysis import units
 from torchpace.analysis.job import Job
 from torchpace.analysis.job_summary import JobSummary, flame, role_of
 from torchpace.analysis.profile import Profile
 from torchpace.recording.schema import Usage
-from torchpace.report import units
 from torchpace.report.contents import Recorded
 from torchpace.report.finding_panel import finding_panel
 from torchpace.report.panels import (
@@ -41,9 +41,9 @@ def views(recorded: Recorded, notes: list[str]) -> list[View]:
 def _verdict(recorded: Recorded, notes: list[str]) -> list[Panel]:
     job, summary, steps = recorded.job, recorded.summary, recorded.job.steps
     loop_s = job.loop.seconds / (len(job.trainers) or 1)
-    pace = f"No steps found in {units.duration(loop_s * 1e6)}"
+    pace = f"No steps found in {units.duration(loop_s)}"
     if steps.mean_s is not None:
-        pace = units.pace(steps.mean_s * 1e6, steps.samples_per_s)
+        pace = units.pace(steps.mean_s, steps.samples_per_s)
     facts = [
         job.name,
         units.counted(steps.count, "step") if steps.count else "",

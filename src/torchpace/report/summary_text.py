@@ -1,6 +1,6 @@
 """What `view` prints."""
 
-from torchpace.report import units
+from torchpace.analysis import units
 from torchpace.report.contents import Contents
 from torchpace.report.trace_text import describe_traces
 from torchpace.report.verdict import finding_text, verdict

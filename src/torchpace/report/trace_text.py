@@ -2,8 +2,8 @@
 
 import msgspec
 
+from torchpace.analysis import units
 from torchpace.analysis.traces.summary import TraceSummary
-from torchpace.report import units
 
 CATEGORIES = {
     "kernel": "Kernel",
@@ -21,7 +21,7 @@ MOST_ROWS = 5
 
 def pace(trace: TraceSummary) -> str:
     rate = trace.mean_step_us and (trace.samples_per_step or 0) / trace.mean_step_us * 1e6
-    return units.pace(trace.mean_step_us, rate, "a step" if trace.has_steps else "traced")
+    return units.pace(trace.mean_step_us / 1e6, rate, "a step" if trace.has_steps else "traced")
 
 
 def describe_traces(traces: list[TraceSummary]) -> list[str]:
@@ -75,7 +75,8 @@ def _costliest(trace: TraceSummary) -> list[str]:
         "",
         f"Costliest {title} in {trace.worker}:",
         *(
-            f"  {units.percent(us / whole):>4} {units.duration(us):>9}  {units.printable(name, 80)}"
+            f"  {units.percent(us / whole):>4} {units.duration(us / 1e6):>9}  "
+            + units.printable(name, 80)
             for us, name in costs[:MOST_ROWS]
         ),
     ]

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import msgspec
 
+from torchpace.analysis import units
 from torchpace.analysis.traces.distributed import Distributed
 from torchpace.analysis.traces.steps import Breakdown, Overlap
 from torchpace.analysis.traces.summary import Measured, TraceDetail, TraceSummary
-from torchpace.report import units
 from torchpace.report.contents import Run
 from torchpace.report.finding_panel import finding_panel
 from torchpace.report.panels import (

@@ -2,8 +2,8 @@
 
 import textwrap
 
+from torchpace.analysis.units import counted, figure, printable, size
 from torchpace.recording.tuning import Attempt, BatchPoint, Gain, LossVerdict, Tuning
-from torchpace.report.units import counted, figure, printable, size
 
 _BAR_WIDTH = 24
 

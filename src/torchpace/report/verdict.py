@@ -4,9 +4,8 @@ import textwrap
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job, Steps
-from torchpace.report.units import figure, printable
+from torchpace.analysis.units import counted, duration, figure, printable
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, duration
 
 _WIDTH = 100
 _MOST_RANKS = 16

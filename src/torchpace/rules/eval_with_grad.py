@@ -12,9 +12,10 @@ from collections.abc import Iterator
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import schema, tallies
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 
 def check(job: Job) -> Iterator[Finding]:

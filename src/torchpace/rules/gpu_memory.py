@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted, size
 from torchpace.recording import tallies
 from torchpace.recording.schema import Usage
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding, size
+from torchpace.rules.engine.wording import finding
 
 if TYPE_CHECKING:
     from torchpace.analysis.traces.evidence import TraceEvidence

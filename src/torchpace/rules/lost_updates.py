@@ -12,9 +12,10 @@ Write into the parameters with `copy_`.
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import notes
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 
 def check(job: Job) -> Iterator[Finding]:

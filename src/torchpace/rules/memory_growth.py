@@ -14,8 +14,9 @@ import re
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import size
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import finding, size
+from torchpace.rules.engine.wording import finding
 
 _SMALLEST_GROWTH_BYTES = 200e6
 _KEEPS = re.compile(r"\+=|\.(append|extend)\(|\]\s*=[^=]")

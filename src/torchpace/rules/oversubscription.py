@@ -14,10 +14,11 @@ from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
 from torchpace.analysis.process import ProcessRun
+from torchpace.analysis.units import counted
 from torchpace.recording import notes
 from torchpace.recording.schema import Loader, Usage
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 _SMALLEST_WAIT, _SMALLEST_NEIGHBOUR_WAIT = 0.1, 0.2
 

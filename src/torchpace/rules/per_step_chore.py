@@ -17,9 +17,10 @@ from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
 from torchpace.analysis.process import Total
 from torchpace.analysis.profile import Cost, Profile
+from torchpace.analysis.units import duration
 from torchpace.recording import tallies
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import duration, finding
+from torchpace.rules.engine.wording import finding
 
 
 class _Chore(NamedTuple):

@@ -10,9 +10,10 @@ Keep shapes and Python values steady, or compile with `dynamic=True`.
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import tallies
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 
 def check(job: Job) -> Iterator[Finding]:

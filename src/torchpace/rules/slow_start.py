@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
 from torchpace.analysis.profile import Cost, Profile
+from torchpace.analysis.units import duration
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import callee_name, duration, finding, parts
+from torchpace.rules.engine.wording import callee_name, finding, parts
 
 _SHORTEST_S, _SHORTEST_FIXED_S = 3.0, 15.0
 _SMALLEST_SHARE = 0.1

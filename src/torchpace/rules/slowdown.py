@@ -17,10 +17,11 @@ from collections.abc import Iterator
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
 from torchpace.analysis.process import Period, ProcessRun
+from torchpace.analysis.units import duration, size
 from torchpace.recording import notes, tallies
 from torchpace.recording.schema import Frame
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import duration, finding, size
+from torchpace.rules.engine.wording import finding
 
 _PARTS = 5
 _SMALLEST_RISE = 1.25

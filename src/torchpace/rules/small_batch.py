@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording.schema import Frame, Loader
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 if TYPE_CHECKING:
     from torchpace.analysis.traces.evidence import TraceEvidence

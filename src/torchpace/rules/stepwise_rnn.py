@@ -13,10 +13,11 @@ from collections.abc import Iterator
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import tallies
 from torchpace.recording.schema import Model
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 _STEPWISE_NODES = 50
 _MANY_CALLS = 8

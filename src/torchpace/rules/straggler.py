@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 
 from torchpace.analysis.job import Job, all_reduce_wait_s, communication_s
 from torchpace.analysis.process import ProcessRun
+from torchpace.analysis.units import duration
 from torchpace.recording.schema import Frame
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import duration, finding
+from torchpace.rules.engine.wording import finding
 
 if TYPE_CHECKING:
     from torchpace.analysis.traces.evidence import TraceEvidence

@@ -13,9 +13,10 @@ starts the job on a runtime that keeps them. For Python threads, make one pool a
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import notes, tallies
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 _FEWEST_BIRTHS_A_STEP = 0.5
 _FEWEST_BIRTHS_A_SECOND = 20

@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
 from torchpace.analysis.profile import Cost
+from torchpace.analysis.units import counted, duration
 from torchpace.recording import notes, schema, tallies
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import callee_name, counted, duration, finding, parts
+from torchpace.rules.engine.wording import callee_name, finding, parts
 
 if TYPE_CHECKING:
     from torchpace.analysis.traces.evidence import TraceEvidence

@@ -16,10 +16,11 @@ from collections.abc import Iterator
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import tallies
 from torchpace.recording.schema import Loader, Model
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, finding
+from torchpace.rules.engine.wording import finding
 
 _MOST_PADDING = 0.3
 

@@ -12,9 +12,10 @@ Keep the data in NumPy arrays or tensors, not in lists or dicts of objects.
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import size
 from torchpace.recording.schema import Loader, Usage
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import finding, size
+from torchpace.rules.engine.wording import finding
 
 _SMALLEST_GROWTH_BYTES = 200e6
 _MANY_OBJECTS = 50_000

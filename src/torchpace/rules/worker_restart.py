@@ -13,10 +13,11 @@ from collections.abc import Iterator
 
 from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted, duration
 from torchpace.recording import tallies
 from torchpace.recording.schema import Loader
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted, duration, finding
+from torchpace.rules.engine.wording import finding
 
 
 def check(job: Job) -> Iterator[Finding]:

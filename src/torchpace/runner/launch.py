@@ -3,15 +3,17 @@
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Mapping
-from typing import Any
 
-from torchpace.boot.settings import Settings
+from torchpace.boot.settings import VARIABLE, Settings
+from torchpace.runner import sweeper
 from torchpace.runner.command import BadCommand, Command
-from torchpace.runner.lifeline import start_tied
+from torchpace.runner.lifeline import start_tied, swept_if_we_die
 from torchpace.runner.signals import signals_passed_to
 
 _TICK_S = 0.5
+_LEAVING_S = 10.0
 
 NOTHING_ATTACHED = (
     "No Python process of this command imported torch with us attached. Either it is not Python, "
@@ -24,27 +26,43 @@ def launch(
     settings: Settings,
     environment: Mapping[str, str] = os.environ,
     on_tick: Callable[[subprocess.Popen[bytes]], None] = lambda child: None,
-    **popen_options: Any,
 ) -> int:
     """The command's return code. `on_tick` is called twice a second while it runs."""
-    try:
-        child, release = start_tied(
-            command.argv, settings.stoppable, env=settings.exported_to(environment), **popen_options
-        )
-    except OSError as error:
-        raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
-    with signals_passed_to(child):
-        ended = threading.Event()
-
-        def wait() -> None:
-            child.wait()
-            ended.set()
-
-        threading.Thread(target=wait, daemon=True).start()
+    variables = settings.exported_to(environment)
+    mark = f"{VARIABLE}={variables[VARIABLE]}"
+    with swept_if_we_die(mark, *([] if settings.watch else [settings.folder])):
         try:
-            while not ended.wait(_TICK_S):
-                on_tick(child)
-        finally:
-            child.wait()  # whatever went wrong with us, the training goes on to its end
-    release()
+            child, release = start_tied(command.argv, settings.stoppable, env=variables)
+        except OSError as error:
+            raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
+        with signals_passed_to(child) as passed:
+            _tick_until_it_ends(child, on_tick)
+        if -child.returncode in passed:  # it was meant for the job, of which this was the first
+            _end_the_rest(mark, -child.returncode)
+        release()
     return child.returncode
+
+
+def _tick_until_it_ends(
+    child: subprocess.Popen[bytes], on_tick: Callable[[subprocess.Popen[bytes]], None]
+) -> None:
+    ended = threading.Event()
+
+    def wait() -> None:
+        child.wait()
+        ended.set()
+
+    threading.Thread(target=wait, daemon=True).start()
+    try:
+        while not ended.wait(_TICK_S):
+            on_tick(child)
+    finally:
+        child.wait()  # whatever went wrong with us, the training goes on to its end
+
+
+def _end_the_rest(mark: str, number: int) -> None:
+    """They get the same signal, and may take a while over it to save."""
+    sweeper.signal_all(sweeper.processes_of(mark), number)
+    until = time.monotonic() + _LEAVING_S
+    while sweeper.processes_of(mark) and time.monotonic() < until:
+        time.sleep(0.05)

@@ -1,11 +1,14 @@
 """Ties the job's life to ours, so that killing us is the same as killing `python`."""
 
+import contextlib
 import ctypes
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from torchpace.runner import sweeper
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -36,3 +39,18 @@ def start_tied(
         kernel.AssignProcessToJobObject(job, int(child._handle))
         return child, lambda: set_flags(0)
     return child, lambda: None
+
+
+@contextlib.contextmanager
+def swept_if_we_die(mark: str, *scratch: str) -> Iterator[None]:
+    """The processes with `mark` in their environment, and then the `scratch` folders."""
+    if sys.platform != "linux":
+        yield
+        return
+    command = [sys.executable, "-IS", sweeper.__file__, mark, *scratch]
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    waiting = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **quiet)
+    try:
+        yield
+    finally:
+        waiting.communicate(b"in order")

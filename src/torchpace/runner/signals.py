@@ -13,8 +13,10 @@ _WITNESS_WAIT_S = 0.3
 
 
 @contextlib.contextmanager
-def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
+def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[set[int]]:
+    """Gives the signals that only we were sent, and so have passed on."""
     witness = _start_witness()
+    passed: set[int] = set()
 
     def pass_on(number: int, _frame: object) -> None:
         nonlocal witness
@@ -23,6 +25,7 @@ def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
         try:
             witness.wait(_WITNESS_WAIT_S)
         except subprocess.TimeoutExpired:
+            passed.add(number)
             child.send_signal(number)
         else:
             witness = _start_witness()
@@ -34,7 +37,7 @@ def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
-        yield
+        yield passed
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -2,18 +2,18 @@
 
 import contextlib
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
 from torchpace.recording import requests
+from torchpace.runner import sweeper
 
 BOUNDARY_WAIT_S = 30.0  # then a job that reaches no boundary is ended where it stands
 SAVE_WAIT_S = 300.0
 _PEER_WAIT_S = 2.0  # a rank may be stuck in a collective with one that has halted
 _LOOK_S = 0.3
-# These remove the job's shared memory and semaphores once it is gone, and then exit.
-_CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 
 
 def stop_job(folder: Path, pid: int, boundary_wait_s: float = BOUNDARY_WAIT_S) -> bool:
@@ -51,7 +51,8 @@ def stop_job(folder: Path, pid: int, boundary_wait_s: float = BOUNDARY_WAIT_S) -
 
 def reap_leftovers() -> None:
     """Wait for the cleaners to finish, so that nothing of a stopped job outlives us."""
-    _, alive = psutil.wait_procs(psutil.Process().children(recursive=True), timeout=5)
+    left = psutil.Process().children(recursive=True)
+    _, alive = psutil.wait_procs([p for p in left if not _runs(p, [sweeper.__file__])], timeout=5)
     _signal_all(alive, "kill")
 
 
@@ -72,12 +73,15 @@ def _freeze(root: psutil.Process | None = None) -> list[psutil.Process]:
 
 def _family(root: psutil.Process | None) -> list[psutil.Process]:
     """`root` and its descendants; without one, all of ours."""
-    family, descendants = [], (root or psutil.Process()).children(recursive=True)
-    for process in filter(None, [root, *descendants]):
-        with contextlib.suppress(psutil.Error):
-            if not any(cleaner in " ".join(process.cmdline()) for cleaner in _CLEANERS):
-                family.append(process)
-    return family
+    descendants = (root or psutil.Process()).children(recursive=True)
+    return [each for each in [root, *descendants] if each and not _runs(each, sweeper.CLEANERS)]
+
+
+def _runs(process: psutil.Process, programs: Sequence[str]) -> bool:
+    try:
+        return any(program in " ".join(process.cmdline()) for program in programs)
+    except psutil.Error:
+        return False
 
 
 def _files_being_written(family: list[psutil.Process]) -> set[tuple[str, int]]:

@@ -1,6 +1,6 @@
 """Where a process waits for `tune`: once it has started up, and when its trial is over.
 
-Several trials start up side by side, and are then let through one at a time to be timed.
+Several trials start up side by side, and then run one at a time to be timed.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Callable
 
 from torchpace.trial import records
+from torchpace.trial.clock import clock_of
 from torchpace.trial.records import Orders
 
 _LOOK_S = 0.02
@@ -22,6 +23,7 @@ class Gate:
     def __init__(self, orders: Orders) -> None:
         self.on_arrival: list[Callable[[], object]] = []
         self.passed_at: float | None = None
+        self.now = clock_of(orders.folder)
         self._orders = orders
 
     def pass_through(self) -> None:
@@ -32,7 +34,7 @@ class Gate:
         self._signal(records.WAITING)
         while not self._is_told(records.GO):
             time.sleep(_LOOK_S)
-        self.passed_at = time.perf_counter()
+        self.passed_at = self.now()
 
     def halt_if_told(self) -> None:
         """For ever: no `finally` or exit handler may save a half-trained model."""

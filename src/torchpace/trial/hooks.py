@@ -9,7 +9,6 @@ import sys
 import weakref
 from collections import UserDict
 from multiprocessing.process import BaseProcess
-from time import perf_counter
 from typing import Any, Callable
 
 import torch
@@ -62,9 +61,9 @@ def _watch_loaders(meter: Meter) -> None:
     def begin_pass(stock: Any, loader: Any) -> Any:
         nonlocal batch_size
         meter.gate.pass_through()
-        began = perf_counter()
+        began = meter.now()
         iterator = stock(loader)
-        meter.began_pass(perf_counter() - began)
+        meter.began_pass(meter.now() - began)
         facts = meter.facts
         facts.dataset = type(loader.dataset).__name__
         facts.workers = int(getattr(iterator, "_num_workers", 0))
@@ -80,13 +79,13 @@ def _watch_loaders(meter: Meter) -> None:
 
     @_around(dataloader._BaseDataLoaderIter, "__next__")
     def next_batch(stock: Any, iterator: Any) -> Any:
-        began = perf_counter()
+        began = meter.now()
         try:
             batch = stock(iterator)
         except StopIteration:
-            meter.ended_pass(perf_counter() - began)
+            meter.ended_pass(meter.now() - began)
             raise
-        meter.got_batch(_rows(batch, batch_size), perf_counter() - began)
+        meter.got_batch(_rows(batch, batch_size), meter.now() - began)
         meter.mark(BATCH)
         return batch
 

@@ -7,7 +7,6 @@ import json
 import math
 import os
 import sys
-from time import perf_counter
 from typing import Any
 
 import torch
@@ -24,7 +23,7 @@ class Meter:
     def __init__(self, orders: Orders) -> None:
         self.gate, self.facts = Gate(orders), Facts()
         self.source = -1 if orders.source is None else orders.source
-        self._orders = orders
+        self.now, self._orders = self.gate.now, orders
         self._stretch: Stretch | None = None  # None until the first step
         self._losses: list[tuple[int, Any]] = []
         self._rows, self._batches, self._data_s = 1, 0, 0.0
@@ -70,16 +69,16 @@ class Meter:
         self._batches, self._data_s, self._pass_start_s = 0, 0.0, None
         on_device = self.facts.device != "cpu"
         longest_s = _DEVICE_STRETCH_S if on_device else _STRETCH_S
-        is_due = stands_alone or stretch.seconds + perf_counter() - self._marked_at >= longest_s
+        is_due = stands_alone or stretch.seconds + self.now() - self._marked_at >= longest_s
         if is_due and on_device:
             getattr(torch, self.facts.device).synchronize()
-        now = perf_counter()
+        now = self.now()
         stretch.seconds += now - self._marked_at
         self._marked_at = now
         if is_due:
             self.flush()
             self.gate.halt_if_told()
-            self._marked_at = perf_counter()
+            self._marked_at = self.now()
 
     def flush(self, with_losses: bool = True) -> None:
         stretch, self._stretch = self._stretch, None

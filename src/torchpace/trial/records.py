@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # From `tune`
 GO, STOP = "go", "stop"
+SUSPENDED_S = "suspended"  # one float64
 # From each process, after its pid
 WAITING, HALTED, STEPS, REFUSED = ".waiting", ".halted", ".steps", ".refused"
 

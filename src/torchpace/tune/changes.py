@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from torchpace.analysis.job import Job
+from torchpace.analysis.units import counted
 from torchpace.recording import notes
 from torchpace.recording.schema import Frame, Loader
 from torchpace.recording.tuning import Attempt
 from torchpace.rules.engine.finding import Finding
-from torchpace.rules.engine.wording import counted
 from torchpace.tune.pace import Pace
 
 # Those of class changes-training, as `--allow` names them.

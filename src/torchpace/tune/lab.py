@@ -1,9 +1,11 @@
-"""Runs trials within the budget: several start up side by side, and each is timed alone."""
+"""Runs trials within the budget: several start up side by side, and then run one at a time."""
 
 import contextlib
 import functools
+import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,8 +25,10 @@ from torchpace.tune.plan import planned
 from torchpace.tune.sandbox import Sandbox, kernel_caches
 from torchpace.tune.trial import OUT_OF_MEMORY, Trial
 
+MARK = "TORCHPACE_TUNING"  # in the environment of every trial: the scratch folder
 OUT_OF_TIME = "the budget ran out"
-_LOOK_S = 0.1
+_LOOK_S, _TURN_S = 0.1, 0.2
+_LEAST_BUSY_CORES = 0.7  # a wait would go on while its trial is suspended, and so seem short
 _MOST_AT_ONCE = 6
 _PEER_WAIT_S = 3.0  # ranks may be in a collective with one that waits
 _SURVEY_WINDOWS = 2  # the probe needs longer than the meter
@@ -51,24 +55,36 @@ class Failed:
     output: str = field(default="", repr=False)
 
 
+@dataclass
+class _Timing:
+    setup: Setup
+    trial: Trial
+    window: Window
+    spent_s: float = 0.0
+    result: Pace | Failed | None = None
+
+
 class Lab:
     def __init__(
         self,
         command: Command,
         sandbox: Sandbox,
-        caches: Path,
+        scratch: Path,
         budget_s: float,
         window_s: float,
         show: Callable[[str], None],
     ) -> None:
-        self.at_once = 1
+        self.at_once = self.room = 1  # trials that start up as fast as one; that fit in memory
+        self.takes_turns = False
         self.start_up_s = 0.0
         self._command, self._sandbox, self._show = command, sandbox, show
-        self._shared = [str(caches.resolve()), *kernel_caches()]
+        self._scratch, caches = scratch, scratch.resolve() / "caches"
+        caches.mkdir(exist_ok=True)
+        self._shared = [str(caches), *kernel_caches()]
         self.budget_s, self._window_s = budget_s, window_s
         self._began = time.monotonic()
         self._survey: Pace | None = None
-        self._memory_bytes = 0
+        self._memory_bytes, self._busy_cores = 0, 0.0
         self._timing_s: dict[str, float] = {}
 
     @property
@@ -78,7 +94,7 @@ class Lab:
     def cost_s(self, setups: Sequence[Setup]) -> float:
         """An estimate of how long `measure` would take."""
         usual_s = self._timing_s.get(RUN.name, self._window_s)
-        waves = -(-len(setups) // self.at_once)
+        waves = max(len(setups) / self.at_once, 1)
         return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in setups)
 
     def survey(self, recording: Path) -> Pace | Failed:
@@ -92,14 +108,16 @@ class Lab:
             if found.facts.device == "cpu" and self._sandbox.protects_files and is_apart:
                 room = psutil.virtual_memory().available // (2 * max(self._memory_bytes, 1))
                 cores = available_cores() // found.processes
-                self.at_once = max(1, min(room, cores, _MOST_AT_ONCE))
+                self.room = max(1, min(room, _MOST_AT_ONCE))
+                self.at_once = max(1, min(self.room, cores))
+                self.takes_turns = self.room > 1 and self._busy_cores >= _LEAST_BUSY_CORES
         return found
 
     def measure(self, setups: Sequence[Setup], reserve_s: float = 0) -> list[Pace | Failed]:
         """In order. None goes on into the last `reserve_s` of the budget."""
         found: list[Pace | Failed] = []
-        for at in range(0, len(setups), self.at_once):
-            wave = setups[at : at + self.at_once]
+        for at in range(0, len(setups), self.room):
+            wave = setups[at : at + self.room]
             settings = [Settings() if s.plan is None else planned(s.plan) for s in wave]
             found += self._wave(wave, settings, reserve_s, self._window_s)
         return found
@@ -109,7 +127,6 @@ class Lab:
     ) -> list[Pace | Failed]:
         if self.left_s <= reserve_s:
             return [Failed(OUT_OF_TIME)] * len(setups)
-        found = []
         with contextlib.ExitStack() as stack:
             stack.callback(reap_leftovers)
             trials = [
@@ -117,21 +134,19 @@ class Lab:
                 for pair in zip(setups, settings)
             ]
             self._await_start_up(trials, reserve_s)
-            for setup, trial in zip(setups, trials):
-                began = time.monotonic()
-                found.append(self._time(setup, trial, reserve_s, window_s))
-                self._memory_bytes = max(self._memory_bytes, trial.memory_bytes())
-                trial.halt()
-                trial.close()
-                self._timing_s[setup.name] = time.monotonic() - began
-        return found
+            timings = [
+                _Timing(setup, trial, Window(window_s, "sample-cache" in (setup.plan or {})))
+                for setup, trial in zip(setups, trials)
+            ]
+            self._time_in_turns(timings, reserve_s)
+        return [timing.result for timing in timings if timing.result]
 
     def _start(self, setup: Setup, settings: Settings) -> Trial:
         environment = self._speedup_environment if settings.accelerate else os.environ
         source = self._survey.source if self._survey else None
-        return Trial(
-            self._command, settings, environment, self._sandbox, self._shared, source, setup.nudge
-        )
+        marked = {**environment, MARK: str(self._scratch)}
+        places = self._scratch, self._shared
+        return Trial(self._command, settings, marked, self._sandbox, *places, source, setup.nudge)
 
     @functools.cached_property
     def _speedup_environment(self) -> dict[str, str]:
@@ -149,35 +164,55 @@ class Lab:
 
         while not all([is_ready(trial) for trial in trials]) and self.left_s > reserve_s:  # noqa: C419
             self._pause("starting the script")
-        if len(trials) == self.at_once:
-            self.start_up_s = time.monotonic() - began
+        self.start_up_s = (time.monotonic() - began) / max(len(trials) / self.at_once, 1)
 
-    def _time(self, setup: Setup, trial: Trial, reserve_s: float, window_s: float) -> Pace | Failed:
-        window = Window(window_s, "sample-cache" in (setup.plan or {}))
-        trial.release()
-        began = time.monotonic()
-        while True:
-            self._pause(f"timing {setup.name}")
-            has_ended, refusal = trial.has_ended, trial.refusal
-            logs, elapsed_s = trial.stretches(), time.monotonic() - began
-            pace = window.pace(logs, has_ended=False)
-            if has_ended and trial.child.returncode == 0:
-                pace = window.pace(logs, has_ended=True)
-            if pace and (has_ended or refusal or self._is_whole(pace, elapsed_s)):
-                return _stood_down(setup, trial) or pace
-            if window.after_first_epoch and (failed := _stood_down(setup, trial)):
-                return failed
-            if refusal or has_ended:
-                # Plain runs that stop after some steps were not stopped by a change of ours.
-                pace = window.pace(logs, has_ended=True) if refusal or not setup.plan else None
-                return pace or Failed(refusal or trial.why_it_ended(), trial.output_tail())
-            memory = psutil.virtual_memory()
-            if memory.available < min(_LEAST_FREE_SHARE * memory.total, trial.memory_bytes() / 2):
-                return Failed(OUT_OF_MEMORY)
-            if self.left_s <= reserve_s:
-                return Failed(OUT_OF_TIME)
-            if elapsed_s > setup.limit_s:
-                return Failed(f"it had reached no steady pace after {elapsed_s:.0f} s")
+    def _time_in_turns(self, timings: list[_Timing], reserve_s: float) -> None:
+        """Short turns put all trials through the same changes in the machine's speed."""
+        waiting = deque(timings)
+        while waiting:
+            timing = waiting.popleft()
+            trial, began, began_cpu_s = timing.trial, time.monotonic(), timing.trial.cpu_s()
+            turn_s = _TURN_S if self.takes_turns and waiting else math.inf
+            trial.release()
+            while timing.result is None and time.monotonic() - began < turn_s:
+                self._pause(f"timing {timing.setup.name}")
+                timing.result = self._look(timing, time.monotonic() - began, reserve_s)
+            if timing.result is None:
+                trial.suspend()
+                waiting.append(timing)
+            else:
+                self._busy_cores = (trial.cpu_s() - began_cpu_s) / (time.monotonic() - began)
+                self._memory_bytes = max(self._memory_bytes, trial.memory_bytes())
+                trial.halt()
+                trial.close()
+            timing.spent_s += time.monotonic() - began
+            self._timing_s[timing.setup.name] = timing.spent_s
+
+    def _look(self, timing: _Timing, turn_s: float, reserve_s: float) -> Pace | Failed | None:
+        """None while the trial has to go on."""
+        setup, trial, window = timing.setup, timing.trial, timing.window
+        has_ended, refusal = trial.has_ended, trial.refusal
+        logs, elapsed_s = trial.stretches(), timing.spent_s + turn_s
+        pace = window.pace(logs, has_ended=False)
+        if has_ended and trial.child.returncode == 0:
+            pace = window.pace(logs, has_ended=True)
+        if pace and (has_ended or refusal or self._is_whole(pace, elapsed_s)):
+            return _stood_down(setup, trial) or pace
+        if window.after_first_epoch and (failed := _stood_down(setup, trial)):
+            return failed
+        if refusal or has_ended:
+            # Plain runs that stop after some steps were not stopped by a change of ours.
+            pace = window.pace(logs, has_ended=True) if refusal or not setup.plan else None
+            return pace or Failed(refusal or trial.why_it_ended(), trial.output_tail())
+        memory = psutil.virtual_memory()
+        is_short = memory.available < _LEAST_FREE_SHARE * memory.total
+        if is_short and memory.available < trial.memory_bytes() / 2:
+            return Failed(OUT_OF_MEMORY)
+        if self.left_s <= reserve_s:
+            return Failed(OUT_OF_TIME)
+        if elapsed_s > setup.limit_s:
+            return Failed(f"it had reached no steady pace after {elapsed_s:.0f} s")
+        return None
 
     def _is_whole(self, pace: Pace, elapsed_s: float) -> bool:
         if self._survey:

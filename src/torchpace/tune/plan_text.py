@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from torchpace.analysis.units import printable
 from torchpace.recording.tuning import Tuning
 from torchpace.report.tuning_text import evidence, headline
-from torchpace.report.units import printable
 from torchpace.tune.plan import FORMAT, Measured
 
 

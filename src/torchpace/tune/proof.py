@@ -42,8 +42,9 @@ class Proof:
             for place in list(range(len(setups)))[:: -1 if number % 2 else 1]
         ]
         found: dict[tuple[int, int], Pace] = {}
-        for at in range(0, len(order), lab.at_once):
-            wave = order[at : at + lab.at_once]
+        size = len(setups) * max(lab.at_once // len(setups), 1)  # whole rounds
+        for at in range(0, len(order), size):
+            wave = order[at : at + size]
             # A nudge costs no time, and shows how far rounding alone moves the loss.
             nudged = [dataclasses.replace(setups[p], nudge=0 if p else n + 1) for n, p in wave]
             for (number, place), result in zip(wave, search.measure("final", nudged, 0)):

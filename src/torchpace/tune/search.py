@@ -52,6 +52,7 @@ class Search:
         self.batch_sizes: list[BatchPoint] = []
         self.rows: list[TrialRow] = []
         self._early: dict[str, Pace | Failed] = {}  # screened before their turn
+        self._beside: dict[str, Pace] = {}  # the best setup's pace, in turns with a screening
 
     def run(self, stock: Pace) -> Failed | None:
         """Until the changes or the time run out. The failure is that of plain `run`."""
@@ -100,19 +101,24 @@ class Search:
         return 1.15 * rounds_s[rounds_s[1] < self.lab.budget_s / 3]
 
     def _results(
-        self, setups: list[Setup], likely: list[Change], reserve_s: float
+        self, wanted: list[Setup], likely: list[Change], reserve_s: float
     ) -> list[Pace | Failed]:
         """Changes that are `likely` to be wanted next fill the places in which start-up is free."""
-        due = [setup for setup in setups if setup.name not in self._early]
+        due = [setup for setup in wanted if setup.name not in self._early]
         extra = [self._with(c) for c in likely if self._is_allowed(c) and c.name != "compile"]
         due += [s for s in extra if s.name not in self._early][: -len(due) % self.lab.at_once]
         for at in range(0, len(due), self.lab.at_once):
             wave = due[at : at + self.lab.at_once]
             compile_s = _QUICKEST_COMPILE_S * any("compile" in (s.plan or {}) for s in wave)
-            if self.lab.left_s - reserve_s >= self.lab.cost_s(wave) + compile_s:
-                results = self.measure("screening", wave, reserve_s)
-                self._early.update(zip((setup.name for setup in wave), results))
-        return [self._early.pop(setup.name, Failed(OUT_OF_TIME)) for setup in setups]
+            is_paired = self.lab.takes_turns and len(wave) < self.lab.room and not compile_s
+            setups = [*wave, self.best] if is_paired and self.best not in wave else wave
+            if self.lab.left_s - reserve_s >= self.lab.cost_s(setups) + compile_s:
+                results = self.measure("screening", setups, reserve_s)
+                names = [setup.name for setup in wave]
+                self._early.update(zip(names, results))
+                if is_paired and isinstance(usual := results[setups.index(self.best)], Pace):
+                    self._beside.update(dict.fromkeys(names, usual))
+        return [self._early.pop(setup.name, Failed(OUT_OF_TIME)) for setup in wanted]
 
     def _with(self, change: Change) -> Setup:
         plan = {**(self.best.plan or {}), change.name: change.setting}
@@ -124,7 +130,7 @@ class Search:
     def _screen(self, changes: list[Change], likely: list[Change]) -> list[Tried]:
         """Each has a gain from one trial, or a reason to reject it."""
         results = self._results(list(map(self._with, changes)), likely, self._reserve_s)
-        usual_s = statistics.geometric_mean(pace.sample_s for pace in self.paces[-3:])
+        recent_s = statistics.geometric_mean(pace.sample_s for pace in self.paces[-3:])
         screened = []
         for change, result in zip(changes, results):
             tried = Tried(change, change.attempt(), self.paces[-1])
@@ -132,6 +138,8 @@ class Search:
             if isinstance(result, Failed):
                 tried.attempt.reason = result.reason
                 continue
+            beside = self._beside.get(self._with(change).name)
+            usual_s = beside.sample_s if beside else recent_s
             tried.after, tried.attempt.gain = result, Gain(usual_s / result.sample_s, None, 1)
             tried.attempt.reason = _objection(tried)
         return screened

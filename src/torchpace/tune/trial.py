@@ -4,11 +4,12 @@ import contextlib
 import os
 import re
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -38,16 +39,21 @@ class Trial:
         settings: Settings,
         environment: Mapping[str, str],
         sandbox: Sandbox,
+        scratch: Path,
         shared: list[str],  # folders that outlast the trial; the first is for compilers' caches
         source: int | None,
         nudge: int,
     ) -> None:
         self._sandbox = sandbox
-        self._scratch = tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True)
+        self._scratch = tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
         root = Path(self._scratch.name).resolve()
         self.folder, layers = root / "trial", root / "layers"
         self.folder.mkdir()
         layers.mkdir()
+        (self.folder / records.SUSPENDED_S).write_bytes(struct.pack("d", 0))
+        self._suspended_s = 0.0
+        self._groups: set[int] = set()  # of processes, while they are suspended
+        self._suspended_at = 0.0
         self._output = self.folder / "output"
         self._logs: dict[Path, list[Stretch]] = {}
         self._read_bytes: dict[Path, int] = {}
@@ -90,7 +96,27 @@ class Trial:
         return next((f"it was stopped because {note}" for note in notes if note), "")
 
     def release(self) -> None:
+        """From the gate, or from suspension."""
         (self.folder / records.GO).touch()
+        if self._groups:
+            self._suspended_s += time.perf_counter() - self._suspended_at
+            with (self.folder / records.SUSPENDED_S).open("r+b") as file:
+                file.write(struct.pack("d", self._suspended_s))
+            self._signal_groups(signal.SIGCONT)
+            self._groups = set()
+
+    def suspend(self) -> None:
+        """With its workers, which would otherwise get ahead. Not on Windows."""
+        for process in self._family():
+            with contextlib.suppress(OSError):
+                self._groups.add(os.getpgid(process.pid))
+        self._signal_groups(signal.SIGSTOP)
+        self._suspended_at = time.perf_counter()
+
+    def _signal_groups(self, number: int) -> None:
+        for group in self._groups - {os.getpgrp()}:
+            with contextlib.suppress(OSError):
+                os.killpg(group, number)
 
     def stretches(self) -> list[list[Stretch]]:
         """Of each process, so far."""
@@ -103,11 +129,24 @@ class Trial:
         return list(self._logs.values())
 
     def memory_bytes(self) -> int:
-        total = 0
-        with contextlib.suppress(psutil.Error):
-            root = psutil.Process(self.child.pid)
-            total = sum(each.memory_info().rss for each in [root, *root.children(recursive=True)])
+        return int(self._total(lambda process: process.memory_info().rss))
+
+    def cpu_s(self) -> float:
+        return self._total(lambda process: sum(process.cpu_times()[:4]))
+
+    def _total(self, figure: Callable[[psutil.Process], float]) -> float:
+        total = 0.0
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                total += figure(process)
         return total
+
+    def _family(self) -> list[psutil.Process]:
+        try:
+            root = psutil.Process(self.child.pid)
+            return [root, *root.children(recursive=True)]
+        except psutil.Error:
+            return []
 
     def output_tail(self) -> str:
         with self._output.open("rb") as file:
@@ -142,6 +181,8 @@ class Trial:
         if not self.has_ended:
             kill_tree(self.child.pid)
         self.child.wait()
+        if self._groups:
+            self.release()  # what is left cleans up after it
         if sys.platform != "win32":
             for orphan in psutil.Process().children():
                 with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""How rules put a finding together, and write figures in it."""
+"""How rules put a finding together."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -33,23 +33,6 @@ def finding(
         covers=frozenset((line.file, line.line) for line in covers.by_line()),
         **more,
     )
-
-
-def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:,.1f} s"
-    if seconds >= 0.001:
-        return f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"
-    return f"{seconds * 1e6:.0f} us"
-
-
-def size(count: float) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
-
-
-def counted(number: float, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
-    return f"{number:,.0f} {noun if round(number) == 1 else plural}"
 
 
 def parts(groups: dict[str, Profile], whole_s: float) -> str:

@@ -1,16 +1,16 @@
 """Figures as people read them."""
 
 
-def duration(us: float) -> str:
-    for size, unit in ((1e6, "s"), (1e3, "ms")):
-        if abs(us) >= size * 0.9995:
-            return f"{figure(us / size)} {unit}"
-    return f"{figure(us)} us"
+def duration(seconds: float) -> str:
+    for size, unit in ((1, "s"), (1e-3, "ms")):
+        if abs(seconds) >= size * 0.9995:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds * 1e6)} us"
 
 
-def pace(step_us: float, samples_per_s: float | None, of: str = "a step") -> str:
+def pace(step_s: float, samples_per_s: float | None, of: str = "a step") -> str:
     rate = f", {figure(samples_per_s)} samples/s" if samples_per_s else ""
-    return f"{duration(step_us)} {of}{rate}"
+    return f"{duration(step_s)} {of}{rate}"
 
 
 def size(count: float) -> str:
@@ -28,8 +28,9 @@ def percent(share: float | None) -> str:
     return "unknown" if share is None else f"{share:.0%}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(number: float, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "ch")) else "s")
+    return f"{number:,.0f} {noun if round(number) == 1 else plural}"
 
 
 def printable(text: str, width: int | None = None) -> str:

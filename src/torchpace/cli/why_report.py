@@ -1,0 +1,38 @@
+"""What `why` prints and writes once the job has ended."""
+
+import sys
+from pathlib import Path
+
+from torchpace.analysis.job import Job
+from torchpace.cli.report_output import write_json
+from torchpace.cli.status_line import say
+from torchpace.recording.notes import TRACED
+from torchpace.recording.reader import Recording, join_other_hosts
+from torchpace.report import contents, document, layout
+from torchpace.report.verdict import verdict
+from torchpace.rules.engine.diagnosis import diagnose
+from torchpace.runner.launch import NOTHING_ATTACHED
+
+
+def report_on(recording: Recording, json: Path | None, trace: bool) -> None:
+    folder = recording.folders[0]
+    if not recording.catch_up().processes:
+        say("nothing could be recorded." if (folder / "attached").exists() else NOTHING_ATTACHED)
+        return
+    join_other_hosts(recording, sorted(set(folder.parent.iterdir()) - {folder}))
+    job = Job(recording)
+    findings = diagnose(job)
+    print(f"\n{verdict(job, findings)}\n", file=sys.stderr)
+    if trace and not any(note.number for log in recording.processes for note in log.notes(TRACED)):
+        say("no trace was taken: the script runs its own profiler, or made too few steps.")
+
+    report = contents.of_recording(job, findings)
+    try:
+        page = folder / "report.html"
+        page.write_text(layout.render_html(report), encoding="utf-8")
+    except OSError as error:
+        say(f"the report could not be written: {error.strerror}.")
+    else:
+        print(f"Report: {job.shown(str(page))}", file=sys.stderr)
+    if json:
+        write_json(json, document.render_json(report))
