@@ -92,8 +92,9 @@ class ProcessCrew(Crew):
         start_s = _FORK_S if self._method == "fork" else _SPAWN_S
         worthwhile = min(wanted, batches_left, int(work_s / start_s))
         if self.pool is None:
+            is_measured = self.pacer.total_s > _FORK_S  # the first batches are slow
             # A cost on the line must not start them over and over.
-            if worthwhile and work_s > 2 * start_s * 4**self._starts:
+            if worthwhile and is_measured and work_s > 2 * start_s * 4**self._starts:
                 self._starts += 1
                 self._start(min(worthwhile, self._first_count), Reach(self._source))
         elif not self.pool.is_ready:
