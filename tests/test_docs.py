@@ -1,12 +1,16 @@
 """The manual stays true: generated pages are current, links lead somewhere, examples run."""
 
+import importlib
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 from docs import generate
+from torchpace.tune.plan import read_plan
 
+VERBS = ("why", "run", "tune", "view", "diff", "demo")
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(p for p in (ROOT / "docs").rglob("*.md") if "parts" not in p.parts)]
 
@@ -39,9 +43,44 @@ def test_links_lead_somewhere():
     assert broken == []
 
 
-def test_whole_examples_run(script, python):
-    """A block that begins with its imports is whole; any other is a fragment."""
+GIVEN = """
+import torch, torchpace
+import torch.nn.functional as F
+import torchvision.transforms as T
+from torch import Tensor, nn
+from torchpace.speedups.engine.fallback import Speedup
+
+inputs = images = torch.rand(8, 3, 32, 32)
+dataset = torch.utils.data.TensorDataset(images, torch.arange(8))
+loader = torch.utils.data.DataLoader(dataset, 4)
+transform, loss = T.RandomHorizontalFlip(), torch.mean
+play_episode = lambda member: member(images).mean().item()
+"""
+FOR_EACH_PAGE = "model = nn.Sequential(nn.AvgPool2d(8), nn.Flatten(), nn.Linear(48, 8))\n"
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"))
+
+
+def test_every_python_example_runs(script, python):
+    """With the names that the pages take as given."""
+    examples = [FOR_EACH_PAGE + "".join(blocks(page, "python")) for page in PAGES]
+    assert "".join(examples).count("torchpace.") >= 10
+    python(script(GIVEN + "".join(examples)))
+
+
+def test_every_command_in_the_manual_parses():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    examples = re.findall(r"```python\n(import torch, torchpace\n.*?)```", text, re.DOTALL)
-    assert examples
-    python(script("\n".join(examples)))
+    lines = re.findall(r"(?m)^(?:\$ )?torchpace (\w+)(.*?)(?:  .*)?$", text)
+    commands = [(verb, rest) for verb, rest in lines if verb in VERBS]
+    assert len(commands) > 20
+    for verb, rest in commands:
+        command = getattr(importlib.import_module(f"torchpace.cli.{verb}"), verb)
+        assert command.make_context(verb, shlex.split(rest)).args == []
+
+
+def test_the_example_plan_is_read(tmp_path):
+    (plan,) = blocks(ROOT / "docs" / "tune.md", "toml")
+    (tmp_path / "plan.toml").write_text(plan, encoding="utf-8")
+    assert read_plan(tmp_path / "plan.toml").changes == {"threads": {"count": 1}}

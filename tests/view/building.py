@@ -4,8 +4,9 @@ import itertools
 import json
 
 from torchpace.analysis.traces.summary import measure_trace
+from torchpace.trace.batch import batches
 from torchpace.trace.files import TraceFile
-from torchpace.trace.reader import read_trace
+from torchpace.trace.reader import join
 
 ORIGIN = 5_000_000_000
 DEVICE = {"id": 0, "name": "Test GPU", "totalGlobalMem": 2**30, "computeMajor": 8}
@@ -83,6 +84,11 @@ def write(path, events, **metadata):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(document(events, **metadata), indent=1), encoding="utf-8")
     return path
+
+
+def read_trace(path):
+    with batches(path) as stream:
+        return join(stream)
 
 
 def measure(path):

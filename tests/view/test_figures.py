@@ -7,12 +7,20 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from tests.view import building
-from tests.view.building import annotation, frame, launched, operator, span, step, training
+from tests.view.building import (
+    annotation,
+    frame,
+    launched,
+    operator,
+    read_trace,
+    span,
+    step,
+    training,
+)
 from torchpace.analysis.comparison import compare, outline_of_traces
 from torchpace.analysis.traces.distributed import measure_distributed
 from torchpace.trace import nesting
 from torchpace.trace.intervals import Intervals
-from torchpace.trace.reader import read_trace
 
 SPANS = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 20)), min_size=1, max_size=40)
 

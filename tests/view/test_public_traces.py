@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 import pytest
 
+from tests.view.building import read_trace
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.gpus import measure_device_time
 from torchpace.report.contents import judge_runs
 from torchpace.report.gathering import gather
 from torchpace.trace.files import find_traces
 from torchpace.trace.kinds import DEVICE_WORK, Kind
-from torchpace.trace.reader import read_trace
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,17 @@ import random
 import msgspec
 import pytest
 
-from tests.view.building import ORIGIN, document, launched, measure, operator, span, training, write
+from tests.view.building import (
+    ORIGIN,
+    document,
+    launched,
+    measure,
+    operator,
+    read_trace,
+    span,
+    training,
+    write,
+)
 from torchpace.report.contents import Contents, judge_runs
 from torchpace.report.document import render_json
 from torchpace.report.gathering import gather
@@ -14,7 +24,7 @@ from torchpace.trace import pieces
 from torchpace.trace.batch import batches
 from torchpace.trace.files import TraceFile, find_traces
 from torchpace.trace.problem import TraceError
-from torchpace.trace.reader import join, read_trace
+from torchpace.trace.reader import join
 
 RANK = {"backend": "nccl", "rank": 3, "world_size": 4, "pg_config": [{"a": 1}, {"a": 2}]}
 DOCUMENT = document(training(3), distributedInfo=RANK)

@@ -14,6 +14,7 @@ from torchpace.recording.reader import Recording
 from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Window
 
 Record = TypeVar("Record")
+_FEWEST_HITS = 20
 _FETCHERS = ("torch.utils.data._utils.fetch", "torchpace.data.loading.fetcher")
 
 
@@ -92,6 +93,15 @@ class Job:
         seconds = {stage: self.loop.stage(stage).seconds for stage in stages.STAGES}
         seconds[stages.START_UP] = self.start_up.seconds
         return {stage: total / (len(self.trainers) or 1) for stage, total in seconds.items()}
+
+    @property
+    def loop_s(self) -> float:
+        """Of one training process."""
+        return self.loop.seconds / (len(self.trainers) or 1)
+
+    @property
+    def is_brief(self) -> bool:
+        return self.loop.hits < _FEWEST_HITS
 
     def share(self, seconds: float) -> float:
         return min(seconds / self.loop.seconds, 1.0) if self.loop.seconds else 0.0

@@ -56,17 +56,17 @@ def phase_of(stack: Stack) -> str:
         phase = None if frame.line else _phase_of_frame(frame.file, frame.function)
         if found == "optimizer" and frame.function.endswith("closure"):
             found = "other"  # Lightning and L-BFGS run the whole step inside the optimizer
-        elif (
-            phase
-            and (found == "other" or (phase == "communication" and found != "data"))
-            or phase == "data"
-            and found == "forward"
-            and not _has_user_forward(stack)
-            or phase in ("forward", "backward")
-            and found == "optimizer"
-        ):
+        elif phase and _takes_over(phase, found, stack):
             found = phase
     return found
+
+
+def _takes_over(inner: str, outer: str, stack: Stack) -> bool:
+    if inner == "communication":
+        return outer != "data"
+    if (inner, outer) == ("data", "forward"):  # a transform that is a module
+        return not _has_user_forward(stack)
+    return outer == "other" or (outer == "optimizer" and inner in ("forward", "backward"))
 
 
 def _has_user_forward(stack: Stack) -> bool:

@@ -1,9 +1,10 @@
 """When a process loads compiled kernels. Importing this module does not import numba."""
 
-import gc
 import importlib
 import sys
 from typing import Any
+
+from torchpace.boot.collector import no_collection
 
 # Loading numba takes about as long as this much of the work that kernels save.
 LOAD_AFTER_US = 400_000
@@ -54,10 +55,5 @@ class LazyKernels:
 
 def import_kernels(module: str) -> Any:
     """Import a module of kernels at once, for callers that have no stock code to fall back on."""
-    collecting = gc.isenabled()
-    gc.disable()  # numba's many new objects would set off full collections of the user's data
-    try:
+    with no_collection():  # numba's many new objects would set off passes over the user's data
         return importlib.import_module(module)
-    finally:
-        if collecting:
-            gc.enable()

@@ -16,6 +16,9 @@ class GpuMeter:
         except pynvml.NVMLError:  # no driver
             self._handles = []
 
+    def names(self) -> list[str]:
+        return [os.fsdecode(pynvml.nvmlDeviceGetName(handle)) for handle in self._handles]
+
     def read(self) -> list[tuple[int, str, float, int]]:
         """Index, UUID, utilization from 0 to 1, and bytes in use."""
         loads = []

@@ -1,6 +1,7 @@
 """Findings as the page shows them."""
 
 from torchpace.report.panels import Advice, Findings
+from torchpace.report.verdict import gain_text
 from torchpace.rules.engine.finding import Finding
 
 
@@ -11,7 +12,7 @@ def finding_panel(findings: list[Finding]) -> Findings:
                 each.rule,
                 each.summary,
                 each.advice,
-                _gain(each),
+                gain_text(each),
                 each.evidence,
                 each.file,
                 each.line,
@@ -20,8 +21,3 @@ def finding_panel(findings: list[Finding]) -> Findings:
             for each in findings
         ]
     )
-
-
-def _gain(finding: Finding) -> str:
-    bound = None if finding.is_urgent else finding.gain_bound
-    return f"up to {bound:.{0 if bound >= 10 else 1}f}x" if bound else ""

@@ -22,8 +22,8 @@ from torchpace.report.panels import (
     filled,
     table,
 )
+from torchpace.report.verdict import TOO_BRIEF
 
-FEWEST_SAMPLES = 20
 MOST_MEMORY_CURVES = 8
 
 
@@ -40,8 +40,7 @@ def views(recorded: Recorded, notes: list[str]) -> list[View]:
 
 def _verdict(recorded: Recorded, notes: list[str]) -> list[Panel]:
     job, summary, steps = recorded.job, recorded.summary, recorded.job.steps
-    loop_s = job.loop.seconds / (len(job.trainers) or 1)
-    pace = f"No steps found in {units.duration(loop_s)}"
+    pace = f"No steps found in {units.duration(job.loop_s)}"
     if steps.mean_s is not None:
         pace = units.pace(steps.mean_s, steps.samples_per_s)
     facts = [
@@ -51,8 +50,8 @@ def _verdict(recorded: Recorded, notes: list[str]) -> list[Panel]:
         f"{len(job.trainers)} training processes" if job.trainers[1:] else "",
         job.gpu.name if job.gpu else "",
     ]
-    whole_s = steps.mean_s or loop_s
-    is_too_short = not recorded.findings and job.loop.hits < FEWEST_SAMPLES
+    whole_s = steps.mean_s or job.loop_s
+    is_too_short = not recorded.findings and job.is_brief
     tiles = [
         Part(stage.capitalize(), s, "s") for stage, s in summary.stages_s.items() if s >= 0.005
     ]
@@ -69,7 +68,7 @@ def _verdict(recorded: Recorded, notes: list[str]) -> list[Panel]:
                 if share
             ],
         ),
-        Notes(notes + summary.notes + ["The run was too short to judge."] * is_too_short),
+        Notes(notes + summary.notes + [TOO_BRIEF] * is_too_short),
         None if is_too_short else finding_panel(recorded.findings),
         Tiles("The whole run", "", tiles),
         Lines(

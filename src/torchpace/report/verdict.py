@@ -9,23 +9,26 @@ from torchpace.rules.engine.finding import Finding
 
 _WIDTH = 100
 _MOST_RANKS = 16
-_FEWEST_HITS = 20
+TOO_BRIEF = "The run was too short to judge."
 
 
 def verdict(job: Job, findings: list[Finding]) -> str:
     blocks = ["\n".join(filter(None, [_headline(job), _stages(job)])), _ranks(job)]
     blocks += [finding_text(number, found) for number, found in enumerate(findings, 1)]
     if not findings:
-        is_brief = job.loop.hits < _FEWEST_HITS
-        blocks.append("The run was too short to judge." if is_brief else "Nothing worth fixing.")
+        blocks.append(TOO_BRIEF if job.is_brief else "Nothing worth fixing.")
     text = "\n\n".join(filter(None, [*blocks, "\n".join(job.problems)]))
     return "\n".join(map(printable, text.split("\n")))
 
 
+def gain_text(found: Finding) -> str:
+    bound = None if found.is_urgent else found.gain_bound
+    return f"up to {bound:.{0 if bound >= 10 else 1}f}x" if bound else ""
+
+
 def finding_text(number: int, found: Finding) -> str:
-    bound = found.gain_bound
-    gain = "" if bound is None or found.is_urgent else f"up to {bound:.{0 if bound >= 10 else 1}f}x"
-    lines = [f"{number}. {found.summary}    {gain}  [{found.rule}]".replace("      [", "    [")]
+    labels = "  ".join(filter(None, [gain_text(found), f"[{found.rule}]"]))
+    lines = [f"{number}. {found.summary}    {labels}"]
     if found.file:
         lines.append(f"   {found.file}:{found.line}  {found.source}".rstrip())
     lines += [f"   {line}" for line in found.evidence.splitlines()]
@@ -40,7 +43,7 @@ def finding_text(number: int, found: Finding) -> str:
 def _headline(job: Job) -> str:
     steps = job.steps
     if steps.mean_s is None:
-        pace = f"no steps found in {duration(job.loop.seconds / (len(job.trainers) or 1))}"
+        pace = f"no steps found in {duration(job.loop_s)}"
     else:
         pace = f"{duration(steps.mean_s)} a step"
     if steps.samples_per_s:

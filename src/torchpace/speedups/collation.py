@@ -52,4 +52,4 @@ def install(speedup: Speedup) -> None:
             return attempt(batch, collate_fn_map=collate_fn_map)
         return stock(batch, collate_fn_map=collate_fn_map)
 
-    collate_module.collate = collate
+    speedup.assign(collate_module, "collate", collate)

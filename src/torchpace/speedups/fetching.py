@@ -46,7 +46,7 @@ def install(speedup: Speedup) -> None:
         way = stock if "_torchpace_fell_back" in self.__dict__ else attempt
         return way(self, possibly_batched_index)
 
-    _MapDatasetFetcher.fetch = fetch  # type: ignore[method-assign]
+    speedup.assign(_MapDatasetFetcher, "fetch", fetch)
 
 
 def _gathered(fetcher: Any, keys: Any) -> Any:

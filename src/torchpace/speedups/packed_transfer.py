@@ -77,7 +77,5 @@ def install(speedup: Speedup) -> None:
             with sender, contextlib.suppress(BrokenPipeError):  # a dead child is the caller's news
                 sender.send(packed(parcel) or parcel.unpacked())
 
-    speedup.undo.callback(setattr, BaseProcess, "start", stock_start)
-    BaseProcess.start = start  # type: ignore[method-assign, assignment]
-    speedup.undo.callback(setattr, reduction, "dump", stock_dump)
-    reduction.dump = dump  # type: ignore[assignment]
+    speedup.assign(BaseProcess, "start", start)
+    speedup.assign(reduction, "dump", dump)

@@ -109,13 +109,9 @@ def install(speedup: Speedup) -> None:
         copy = pinned_copy(data)
         return data if copy is None else copy
 
-    for owner, name, patched in [
-        (DataLoader, "__init__", note_loader),
-        (_BaseDataLoaderIter, "__init__", start_pinning),
-        (pinning, "pin_memory", pin),
-    ]:
-        speedup.undo.callback(setattr, owner, name, getattr(owner, name))
-        setattr(owner, name, patched)
+    speedup.assign(DataLoader, "__init__", note_loader)
+    speedup.assign(_BaseDataLoaderIter, "__init__", start_pinning)
+    speedup.assign(pinning, "pin_memory", pin)
 
 
 def _copies_may_be_asynchronous() -> bool:

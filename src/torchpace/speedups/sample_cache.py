@@ -49,6 +49,5 @@ def install(speedup: Speedup) -> None:
             raise Unsupported
         stock_fetcher(fetcher, cached, *args)
 
-    speedup.undo.callback(setattr, DataLoader, "__iter__", stock_iter)
-    DataLoader.__iter__ = new_pass  # type: ignore[method-assign]
+    speedup.assign(DataLoader, "__iter__", new_pass)
     speedup.replace(_MapDatasetFetcher, "__init__", new_fetcher)

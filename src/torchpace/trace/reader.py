@@ -4,14 +4,13 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from torchpace.trace import cleaning, repair
-from torchpace.trace.batch import MEMORY_FIELDS, Batch, Coded, DeviceWork, Spans, batches, numbering
+from torchpace.trace.batch import MEMORY_FIELDS, Batch, Coded, DeviceWork, Spans, numbering
 from torchpace.trace.columns import Device, Inputs, Lane, MemoryEvents, Trace
 from torchpace.trace.kinds import DEVICE_WORK, Kind, refine
 from torchpace.trace.problem import TraceError
@@ -19,11 +18,6 @@ from torchpace.trace.problem import TraceError
 # An unescaped Windows path such as torch\nn\functional.py is valid JSON, with other characters.
 BACK_TO_PATH = str.maketrans({"\n": "\\n", "\t": "\\t", "\r": "\\r", "\f": "\\f", "\b": "\\b"})
 OBJECT_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-
-
-def read_trace(path: Path) -> Trace:
-    with batches(path) as stream:
-        return join(stream)
 
 
 def join(stream: Iterable[Batch], on_progress: Callable[[float], None] | None = None) -> Trace:

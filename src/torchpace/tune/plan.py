@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-import pynvml
 from msgspec import Meta, Struct, field
 
 from torchpace.boot.settings import Settings
 from torchpace.machine.cores import available_cores, read_setting
+from torchpace.machine.gpus import GpuMeter
 from torchpace.runner.command import Command
 from torchpace.speedups.engine.catalog import check_names
 
@@ -198,10 +198,5 @@ def _machine() -> str:
 
 
 def _gpu_names() -> list[str]:
-    try:
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        names = [os.fsdecode(pynvml.nvmlDeviceGetName(handle)) for handle in handles]
-    except pynvml.NVMLError:  # no driver
-        return []
+    names = GpuMeter().names()
     return [f"{names.count(name)} x {name}" for name in sorted(set(names))]

@@ -28,7 +28,7 @@ def getter_of(dataset: Any) -> str:
     return f"{getattr(getter, '__module__', '')}.{getattr(getter, '__qualname__', '')}"
 
 
-_SUBSET, _CONCAT, TENSORS = (
+SUBSET, _CONCAT, TENSORS = (
     f"{kind.__module__}.{kind.__name__}.__getitem__"
     for kind in (Subset, ConcatDataset, TensorDataset)
 )
@@ -37,7 +37,7 @@ _SUBSET, _CONCAT, TENSORS = (
 def leaves_of(dataset: Any) -> Iterator[Any]:
     """The datasets that really hold `dataset`'s samples."""
     getter = getter_of(dataset)
-    if getter == _SUBSET:
+    if getter == SUBSET:
         yield from leaves_of(dataset.dataset)
     elif getter == _CONCAT:
         for part in dataset.datasets:
@@ -108,7 +108,7 @@ def picked(values: Sequence[Any], indices: np.ndarray) -> Any:
 
 def _gather(dataset: Any, indices: np.ndarray, read: Reader) -> list[Tensor]:
     getter = getter_of(dataset)
-    if getter == _SUBSET:
+    if getter == SUBSET:
         return _gather(dataset.dataset, _as_indices(picked(dataset.indices, indices)), read)
     if getter == _CONCAT:
         return _gather_parts(dataset, indices, read)

@@ -98,7 +98,7 @@ class Reach:
             self.generators += objects
         elif home_of(kind).startswith("pandas") and kind.__name__ in ("DataFrame", "Series"):
             self.frames += objects
-            return [part for frame in objects for part in columns_of(frame)]
+            return [part for frame in objects for part in blocks_of(frame)]
         elif kind is PackedList:
             self.packed_lists += objects
         elif issubclass(kind, list | dict | set | deque):
@@ -140,7 +140,7 @@ def home_of(kind: type) -> str:
     return str(kind.__module__)  # a proxy class may define it as a property
 
 
-def columns_of(frame: Any) -> list[Any]:
+def blocks_of(frame: Any) -> list[Any]:
     """A pandas object's data. The rest of it is bookkeeping, which changes with every read."""
     return [block.values for block in frame._mgr.blocks]
 

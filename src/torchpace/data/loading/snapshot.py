@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchpace.data.loading.reach import Reach, columns_of
+from torchpace.data.loading.reach import Reach, blocks_of
 from torchpace.data.transfer.blocks import memory_at
 
 _FEW_TENSORS = 256
@@ -46,9 +46,7 @@ class Snapshot:
 
     def _read_attributes(self) -> list[Any]:
         named = [space.get(name) for space, name in self.reach.globals]
-        columns = [
-            part for frame in self.reach.frames for part in (*columns_of(frame), frame.index)
-        ]
+        columns = [part for frame in self.reach.frames for part in (*blocks_of(frame), frame.index)]
         return gc.get_referents(*self.reach.holders) + named + columns
 
     def _read_contents(self) -> list[Any]:

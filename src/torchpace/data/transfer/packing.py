@@ -11,10 +11,11 @@ import psutil
 import torch
 from torch import Tensor
 
+from torchpace.boot.collector import no_collection
 from torchpace.data.transfer.blocks import Block, aligned, memory_at, tensor_blocks
 from torchpace.data.transfer.census import Census
 from torchpace.data.transfer.sharing import recognise_shared_blocks
-from torchpace.data.transfer.table import NOT_PACKED, ROW, Table, collector_paused, groups_of
+from torchpace.data.transfer.table import NOT_PACKED, ROW, Table, groups_of
 
 _BLOCK_BYTES = 128 << 20  # the most that is ever held twice...
 _MOST_BLOCKS = 32  # ...unless it would take more open files than this
@@ -28,7 +29,7 @@ def pack(tensors: list[Tensor], *, private: bool) -> Table:
 
     In-place edits reach every process, as with torch's own sharing; or, if `private`, none.
     """
-    with collector_paused():
+    with no_collection():
         packing = _Packing(tensors, private)
         if private:
             packing.reuse([block for block in tensor_blocks() if _is_as_others_see_it(block)])
@@ -43,7 +44,7 @@ def compact(tensors: list[Tensor]) -> None:
 
     A forked worker writes to the counts of all that it reads, and so copies the pages around them.
     """
-    with collector_paused():
+    with no_collection():
         packing = _Packing(tensors, private=True)
         packing.reuse(tensor_blocks())
         sizes = packing.census.sizes

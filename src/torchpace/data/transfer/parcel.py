@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchpace.boot.collector import no_collection
 from torchpace.data.transfer.blocks import Block, aligned
 from torchpace.data.transfer.packed_list import PackedList, TensorSource
 from torchpace.data.transfer.packing import pack
 from torchpace.data.transfer.sharing import recognise_shared_blocks
-from torchpace.data.transfer.table import ROW, Table, collector_paused
+from torchpace.data.transfer.table import ROW, Table
 
 LONG_LIST = 100_000
 _SHARED_ARRAY_BYTES = 1024
@@ -53,7 +54,7 @@ class Parcel(ForkingPickler):
             Tensor: set_aside,
             torch.UntypedStorage: _as_tensor,
         }
-        with collector_paused():
+        with no_collection():
             self.dump(contents)
             self.clear_memo()
 
@@ -189,7 +190,7 @@ def _unpack(
         recognise_shared_blocks()
     blocks = [block.holding_tensors() for block in blocks]
     table = Table(blocks, layouts, np.frombuffer(rows, ROW), others)
-    with collector_paused():
+    with no_collection():
         meanings: dict[str, Callable[..., Any]] = {
             "_tensor": table.tensors(np.arange(unlisted)).__getitem__,
             "_packed_list": partial(PackedList, TensorSource(table, unlisted)),

@@ -1,8 +1,6 @@
 """Where each tensor lies in the blocks, as columns, and how to make it again from them."""
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -93,15 +91,3 @@ def groups_of(keys: np.ndarray) -> list[np.ndarray]:
     """For each distinct key, the positions that hold it."""
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Making millions of objects would otherwise set off one full collection after another."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

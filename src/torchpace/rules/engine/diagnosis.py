@@ -29,14 +29,13 @@ def rule_modules() -> dict[str, ModuleType]:
 
 def diagnose(job: "Job") -> list[Finding]:
     """Largest gain first, after anything that crashes, hangs or gives wrong results."""
-    loop_s = job.loop.seconds / (len(job.trainers) or 1)
 
     def is_worth_fixing(found: Finding) -> bool:
         if found.share is None or found.is_urgent or found.rule == "slow-start":
             return True
         floor_s = SMALLEST_DOMINANT_LOSS_S if found.share >= DOMINANT_SHARE else SMALLEST_LOSS_S
         is_clear = found.share - job.margin(found.share) >= SMALLEST_SHARE
-        return is_clear and found.share * loop_s >= floor_s
+        return is_clear and found.share * job.loop_s >= floor_s
 
     findings = _ranked(_check_all("check", job), is_worth_fixing) if job.trainers else []
     return [dataclasses.replace(f, file=f.file and job.shown(f.file)) for f in findings]

@@ -1,6 +1,5 @@
 """Read an archive of plain data and CPU tensors with the unpickler written in C."""
 
-import gc
 import io
 import pickle
 import re
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 from torch import serialization
 
+from torchpace.boot.collector import no_collection
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Unsupported
 
@@ -91,15 +91,10 @@ def load(
     if not (on_cpu and is_usual):
         raise Unsupported
     index = archive.get_record(pickle_file)
-    collecting = gc.isenabled()
-    gc.disable()  # each collection would walk all that has been read so far
-    try:
+    with no_collection():  # each would walk all that has been read so far
         _require_plain_instructions(index)
         _rehearse(index)
         return _read(index, archive)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _require_plain_instructions(index: bytes) -> None:

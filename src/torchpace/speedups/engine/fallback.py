@@ -70,11 +70,15 @@ class Speedup:
         stock = getattr(owner, attribute)
         patched = stand_ins.function_for(stock, self._attempt(fast, stock, runs_user_code))
         is_static = isinstance(inspect.getattr_static(owner, attribute, None), staticmethod)
+        self.assign(owner, attribute, staticmethod(patched) if is_static else patched)
+
+    def assign(self, owner: Any, attribute: str, value: Any) -> None:
+        """Set `owner.attribute` until the speed-up is taken out, with no fallback."""
         if attribute in vars(owner):
             self.undo.callback(setattr, owner, attribute, vars(owner)[attribute])
         else:
             self.undo.callback(delattr, owner, attribute)
-        setattr(owner, attribute, staticmethod(patched) if is_static else patched)
+        setattr(owner, attribute, value)
 
     def override(self, operator: str, fast: Callable[..., Any]) -> Callable[[], None]:
         """Try `fast` as the CPU kernel of an aten operator, falling back as `replace` does.

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from torch.utils.data import Subset
 
-from torchpace.data.fetching.gather import getter_of
+from torchpace.data.fetching.gather import SUBSET, getter_of
 from torchpace.data.loading.folders import is_image_folder
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.snapshot import Snapshot
@@ -21,7 +20,6 @@ from torchpace.speedups.planned.sample_store import NotStorable, SampleStore, pa
 
 _FIRST, _THEN_ONE_IN = 32, 64  # the hits that are made again and compared
 _DETERMINISTIC = ("Resize", "CenterCrop", "Grayscale", "RGB", "Pad")
-_SUBSET = f"{Subset.__module__}.Subset.__getitem__"
 
 
 class Caches:
@@ -48,7 +46,7 @@ class Cached:
     def __init__(self, dataset: Any, capacity_bytes: int, speedup: Speedup) -> None:
         self.dataset, self._speedup = dataset, speedup
         self._subsets = []
-        while getter_of(dataset) == _SUBSET:
+        while getter_of(dataset) == SUBSET:
             self._subsets.append(dataset)
             dataset = dataset.dataset
         if not getter_of(dataset) or not hasattr(dataset, "__len__"):

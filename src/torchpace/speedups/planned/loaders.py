@@ -22,8 +22,7 @@ def edit_arguments(speedup: Speedup, edit: Callable[[dict[str, Any]], dict[str, 
         defaults = {name: each.default for name, each in signature.parameters.items()}
         stock(self, **given | (guarded_edit(defaults | given) or {}))
 
-    speedup.undo.callback(setattr, DataLoader, "__init__", stock)
-    DataLoader.__init__ = new_loader  # type: ignore[method-assign]
+    speedup.assign(DataLoader, "__init__", new_loader)
 
 
 def require_planned_dataset(speedup: Speedup, dataset: Any) -> None:
