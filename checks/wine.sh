@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the verbs on Windows Python under Wine, in a folder with a space and an accent.
-# It shows behaviour, not speed. Needs wine, micromamba and `make demo`'s environment.
+# It shows behaviour, not speed. Needs wine, micromamba and `make data/pairs.pt`.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 home=${TORCHPACE_WINE:-$root/build/wine}
@@ -24,16 +24,38 @@ work=$(mktemp -d "${TMPDIR:-/tmp}/mes données.XXXX")
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 cp "$root/tests/cases/case_08.py" "entraîne moi.py"
+cp "$root/tests/cases/case_08.py" 学習.py
 cp "$root/tests/cases/case_06.py" workers.py
+cp "$root/src/torchpace/demo/train.py" demo.py
+cp "$root/checks/spawned_loader.py" "$root/benchmarks/workloads/augmented_list.py" .
+cat > debug_mode.py <<'PYTHON'
+import torch
+torch.autograd.set_detect_anomaly(True)
+model = torch.nn.Linear(16, 16)
+for _ in range(20_000):
+    model(torch.randn(8, 16)).square().mean().backward()
+PYTHON
+ln -s "$root/data" data
+failures=0
 
 expect() {
     local wanted=$1 said
     shift
-    said=$(wine "$home/winpy/python.exe" -m torchpace "$@" < /dev/null 2>&1 | cat)
-    grep -aqF "$wanted" <<< "$said" || { echo "$said"; echo "FAILED: torchpace $*"; exit 1; }
-    echo "ok: torchpace $*"
+    if said=$(wine "$home/winpy/python.exe" "$@" < /dev/null 2>&1 | cat) &&
+        grep -aqF "$wanted" <<< "$said"; then
+        echo "ok: $*"
+    else
+        printf '%s\nFAILED: %s\n' "$said" "$*"
+        failures=$((failures + 1))
+    fi
 }
-expect "[per-step-chore]" why "entraîne moi.py"
-expect "[per-step-chore]" view --no-open torchpace-runs
-expect "[worker-restart]" why workers.py --workers 1 --epochs 2
-expect "applied" run workers.py --workers 1 --epochs 1
+expect "[per-step-chore]" -m torchpace why "entraîne moi.py"
+expect "[per-step-chore]" -m torchpace view --no-open torchpace-runs
+PYTHONIOENCODING=cp437 PYTHONLEGACYWINDOWSSTDIO=1 expect "[per-step-chore]" -m torchpace why 学習.py
+expect "[worker-restart]" -m torchpace why workers.py --workers 1 --epochs 2
+expect "applied    compiled-rnn" -m torchpace run demo.py
+expect "the same batches: True" spawned_loader.py
+expect "epoch=0" -m torchpace run augmented_list.py --workers 2 --epochs 1
+expect "torchpace.toml" -m torchpace tune --unprotected --budget 150 debug_mode.py
+expect "applied    debug-modes" -m torchpace run --plan torchpace.toml debug_mode.py
+exit $failures

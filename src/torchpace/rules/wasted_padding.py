@@ -55,9 +55,8 @@ def _in_batches(job: Job) -> Iterator[Finding]:
     if padding.mean < _MOST_PADDING or job.tally(tallies.PACKED).events:
         return
     arithmetic = job.loop.phase("forward", "backward")
-    fixed_s = (
-        0 if job.gpu else arithmetic.interpreter_s or 0
-    )  # dispatch costs the same at any length
+    # Dispatch costs the same at any length.
+    fixed_s = 0 if job.gpu else arithmetic.interpreter_s or 0
     share = job.share((arithmetic.seconds - fixed_s) * padding.mean)
     padded = [
         each for each in job.records(Loader) if job.tally(tallies.PADDING, each.number).events

@@ -13,11 +13,7 @@ class TraceEvidence:
     """Shares are of the step time, from 0 to 1, over all workers. None means unknown."""
 
     run: str = ""
-    worker_count: int = 1  # those traced
-    world_size: int | None = None
     backend: str | None = None  # "nccl", "gloo", ...
-    has_steps: bool = True  # otherwise the whole trace counts as one step
-    mean_step_us: float = 0.0
     batch_size: int | None = None  # per worker, inferred from input shapes
     is_training: bool = True  # there is a backward pass
 
@@ -27,7 +23,6 @@ class TraceEvidence:
     backward_share: float = 0.0
     optimizer_share: float = 0.0
     optimizer: str | None = None  # "Adam"
-    is_optimizer_batched: bool = False  # foreach or fused
     operators_per_step: float = 0.0  # called directly by Python or autograd
     mean_operator_us: float | None = None
 
@@ -37,11 +32,9 @@ class TraceEvidence:
     workers: tuple[WorkerTime, ...] = ()
     straggler: str | None = None
     uses_data_parallel: bool = False
-    uses_ddp: bool = False
 
     gpus_per_worker: int = 0
     gpu_utilization: float | None = None  # of the least busy GPU
-    sm_efficiency: float | None = None
     kernel_share: float = 0.0
     kernels_per_step: float = 0.0
     mean_kernel_us: float | None = None
@@ -50,8 +43,7 @@ class TraceEvidence:
     tensor_core_eligible_share: float | None = None
     pageable_copy_share: float = 0.0  # host to device
     syncs_per_step: float = 0.0
-    sync_blocked_share: float = 0.0  # the host waits, but the device is busy: no loss in itself
-    sync_cost_share: float = 0.0  # the most that removing those waits could save
+    sync_cost_share: float = 0.0  # the most that removing the host's waits could save
     syncs: tuple[Wait, ...] = ()  # the first worker's, costliest first
     peak_memory_bytes: int | None = None  # on the fullest GPU
     device_memory_bytes: int | None = None
@@ -85,11 +77,7 @@ def gather_evidence(
     major, _, minor = (capability or "").partition(".")
     return TraceEvidence(
         run=first.run,
-        worker_count=len({trace.worker for trace in traces}),
-        world_size=first.world_size,
         backend=max(backends, default=first.backend),
-        has_steps=all(trace.has_steps for trace in traces),
-        mean_step_us=total_us / step_count,
         batch_size=first.batch_size,
         is_training=any(trace.host_phases_us.backward for trace in traces),
         data_share=share(trace.breakdown_us.dataloader for trace in traces),
@@ -98,10 +86,6 @@ def gather_evidence(
         backward_share=share(trace.host_phases_us.backward for trace in traces),
         optimizer_share=share(trace.host_phases_us.optimizer for trace in traces),
         optimizer=optimizers[0].partition("#")[2].removesuffix(".step") if optimizers else None,
-        is_optimizer_batched=any(
-            name.startswith(("aten::_foreach_", "aten::_fused_ada", "aten::_fused_sgd"))
-            for name in operators
-        ),
         operators_per_step=per_step(trace.activity.operators for trace in traces),
         mean_operator_us=_mean(trace.activity.mean_operator_us for trace in traces),
         communication_share=share(trace.breakdown_us.communication for trace in traces),
@@ -110,12 +94,10 @@ def gather_evidence(
         workers=workers,
         straggler=distributed.straggler if distributed else None,
         uses_data_parallel="DataParallel.forward" in spans,
-        uses_ddp="DistributedDataParallel.forward" in spans,
         gpus_per_worker=max(len(trace.gpus) for trace in traces),
         gpu_utilization=min(
             (gpu.utilization for gpu in gpus if gpu.utilization is not None), default=None
         ),
-        sm_efficiency=_mean(gpu.sm_efficiency for gpu in gpus),
         kernel_share=share(trace.breakdown_us.kernel for trace in traces),
         kernels_per_step=per_step(trace.activity.kernels for trace in traces),
         mean_kernel_us=_mean(trace.activity.mean_kernel_us for trace in traces),
@@ -124,7 +106,6 @@ def gather_evidence(
         tensor_core_eligible_share=_mean(t.activity.tensor_core_eligible_share for t in traces),
         pageable_copy_share=share(trace.activity.pageable_upload_us for trace in traces),
         syncs_per_step=sum(wait.calls for wait in waits) / step_count,
-        sync_blocked_share=sum(wait.blocked_us for wait in waits) / total_us,
         sync_cost_share=sum(wait.cost_us for wait in waits) / total_us,
         syncs=tuple(first.waits),
         peak_memory_bytes=fullest.peak_allocated_bytes if fullest else None,

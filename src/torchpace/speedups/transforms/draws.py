@@ -19,9 +19,8 @@ from torchpace.speedups.engine.fallback import Unsupported
 
 _default_dtype, _default_device = torch.get_default_dtype, torch._C._get_default_device
 _FLOAT32 = torch.float32
-_ONE_WORD_RANGE = (
-    12 * 10**6
-)  # for a smaller range, torch draws one 32-bit word and takes a remainder
+# For a smaller range, torch draws one 32-bit word and takes a remainder.
+_ONE_WORD_RANGE = 12 * 10**6
 
 
 class Draws:
