@@ -27,4 +27,4 @@ def two_epochs(dataset, **options):
 if __name__ == "__main__":
     dataset = Noisy()
     spawned = two_epochs(dataset, num_workers=2, multiprocessing_context="spawn")
-    print("the same batches:", torch.equal(spawned, two_epochs(dataset, workers=0)))
+    print("the same batches:", torch.equal(spawned, two_epochs(dataset, num_workers=0)))

@@ -16,7 +16,7 @@ make_3.8-1.13() { conda "$1" python=3.8 && "$1/bin/pip" install -q --no-deps tor
 tests() {
     local env=$1
     "$env/bin/pip" install -q --editable . hypothesis pytest pytest-timeout pytest-xdist \
-        scipy safetensors h5py || return
+        h5py jsonschema pandas safetensors scipy || return
     local chosen=(tests/{speedups,loader,es,data,kernels,probe,transparency,tune} tests/why/test_command.py)
     local left_out=(--ignore tests/loader/test_loader_frameworks.py)
     if ! "$env/bin/python" -c 'import torchvision' 2> /dev/null; then

@@ -16,11 +16,13 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda"):
-        import torch
+    import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    for marker in item.iter_markers("from_torch"):
+        if torch.__version__ < marker.args[0]:
+            pytest.skip(f"needs torch {marker.args[0]}")
 
 
 @pytest.fixture

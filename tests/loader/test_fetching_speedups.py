@@ -159,6 +159,7 @@ def pretend_cuda(monkeypatch, script_copies):
     return pinned
 
 
+@pytest.mark.from_torch("2.7")
 def test_batches_are_pinned_only_where_the_script_did_not_say(
     sped_up, pretend_cuda, assert_identical
 ):

@@ -233,12 +233,13 @@ def test_a_stream_is_read_once_and_transformed(where):
 
 
 @pytest.mark.parametrize("where", [{"num_workers": 0}, {"num_workers": 1}], ids=str)
+@pytest.mark.from_torch("2.7")
 def test_pinning(where, monkeypatch):
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
     monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: -self)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self, *_: -self)
     loader = torchpace.DataLoader(toys.Calls(int), 2, pin_memory=True, **where)
     assert torch.equal(torch.cat(list(loader)), -torch.arange(12))
 

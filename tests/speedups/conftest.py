@@ -2,6 +2,7 @@ import contextlib
 import importlib
 
 import pytest
+import torch
 
 from torchpace.speedups.engine.catalog import speedup_modules
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
@@ -32,6 +33,8 @@ def sped_up():
 @pytest.fixture(scope="module")
 def layer_kernels():
     """The operators' kernels, loaded at once and not after a count of calls."""
+    if not hasattr(torch.library, "get_kernel"):
+        pytest.skip("needs torch 2.9")
     try:
         compiled.register_width()
     except Unsupported as reason:

@@ -111,6 +111,7 @@ def reloaded(model, images):
     ],
     ids=["script", "trace", "fx", "export", "pickle"],
 )
+@pytest.mark.from_torch("2.9")
 def test_patched_models_convert(speedup, convert):
     model, images, calls = Network(), torch.randn(2, 1, 6, 6), []
     expected = model(images)
@@ -124,6 +125,7 @@ def test_patched_models_convert(speedup, convert):
     assert pickle.loads(pickle.dumps(nn.GRU.forward)) is nn.GRU.forward
 
 
+@pytest.mark.from_torch("2.9")
 def test_compile_makes_one_graph_and_never_traces_a_kernel(speedup):
     model, calls, graphs = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2)), [], []
     speedup.replace(nn.Conv2d, "forward", counted(calls, "forward"))
@@ -139,6 +141,7 @@ def test_compile_makes_one_graph_and_never_traces_a_kernel(speedup):
     assert (len(graphs), calls) == (1, ["pool", "pool"])
 
 
+@pytest.mark.from_torch("2.9")
 def test_a_kernel_is_hidden_from_torch_function(speedup):
     seen = []
 

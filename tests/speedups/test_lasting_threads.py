@@ -2,6 +2,7 @@ import json
 import os
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,8 @@ from torchpace.speedups.engine.ledger import read_entries
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has GNU's runtime")
 needs_runtime = pytest.mark.skipif(
-    not any(environment.installed_runtimes()), reason="needs libomp or intel-openmp"
+    not any(environment.installed_runtimes()) or Path(sys.prefix, "conda-meta").exists(),
+    reason="needs libomp or intel-openmp, and a torch that is not already on one as conda's is",
 )
 
 CHURN = """

@@ -64,6 +64,7 @@ def with_index(contents, change):
     return file.getvalue()
 
 
+@pytest.mark.from_torch("2.10")
 def test_what_weights_only_refuses_is_still_refused(sped_up):
     def set_item_of_tensor(index):
         end_of_tensor = index.index(b"tq", index.index(b"OrderedDict")) + 6

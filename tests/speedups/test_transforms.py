@@ -14,6 +14,7 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
+from torchvision.transforms.v2.functional._geometry import _do_native_uint8_resize_on_cpu
 
 from torchpace.speedups.transforms.workers import KERNELS
 
@@ -108,7 +109,9 @@ def assert_same(ours, stock, exact=True):
     allowed = 0 if exact else 2 if stock.dtype == torch.uint8 else 2e-5
     torch.testing.assert_close(ours, stock, atol=allowed, rtol=0)
     if stock.dtype == torch.uint8:
-        assert (ours != stock).sum() <= 2 + 0.08 * stock.numel()
+        # Where torchvision resizes bytes as floats, it does not round between the two passes.
+        rounds_twice = _do_native_uint8_resize_on_cpu(v2.InterpolationMode.BILINEAR)
+        assert (ours != stock).sum() <= 2 + (0.08 if rounds_twice else 0.3) * stock.numel()
 
 
 @pytest.mark.filterwarnings("ignore:Anti-alias")

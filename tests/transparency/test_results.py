@@ -19,4 +19,5 @@ def test_results_are_those_of_plain_python(python, torchpace_cli, tmp_path):
         assert "turned off" not in said and "turned itself off" not in said, said
         ours = torch.load(tmp_path / "ours.pt")
         torch.testing.assert_close(ours, stock, rtol=tolerance, atol=tolerance)
-    assert "applied    compiled-rnn" in said and "applied    max-pooling" in said
+    assert "applied    compiled-rnn" in said
+    assert "applied    max-pooling" in said or "max-pooling: needs torch 2.9" in said

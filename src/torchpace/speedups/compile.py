@@ -29,6 +29,10 @@ def install(speedup: Speedup) -> None:
     def wrap(model: nn.Module, call: Call) -> Call:
         if isinstance(model, nn.DataParallel):
             raise Unsupported("DataParallel")
+        if type(model).__module__.startswith("torch."):  # Dynamo may skip torch's own frames
+            from torch._dynamo.external_utils import wrap_inline
+
+            call = wrap_inline(call)
         speedup.applied()
         return torch.compile(call)
 

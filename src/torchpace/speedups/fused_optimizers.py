@@ -17,6 +17,7 @@ For sparse gradients, tensor subclasses, gradients laid out unlike their paramet
 learning rate, `capturable` and `differentiable`.
 """
 
+import functools
 import os
 import sys
 from typing import Any
@@ -39,6 +40,9 @@ def install(speedup: Speedup) -> None:
     require_known_torch()
     speedup.replace(sys.modules["torch.optim.adam"], "adam", _adam)
     speedup.replace(sys.modules["torch.optim.sgd"], "sgd", _sgd)
+    if not issubclass(torch.optim.AdamW, torch.optim.Adam):  # as it is from torch 2.7
+        adamw = functools.partial(_adam, decoupled_weight_decay=True)
+        speedup.replace(sys.modules["torch.optim.adamw"], "adamw", adamw)
 
 
 def _adam(*lists: list[Tensor], decoupled_weight_decay: bool = False, **options: Any) -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import cache
 from operator import is_
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,8 @@ from torch.nn.parameter import UninitializedBuffer, UninitializedParameter
 from torchpace.data.loading.seeding import GENERATOR_TYPES
 from torchpace.data.transfer.packed_list import PackedList
 
-_ATOMS = (int, float, complex, str, bytes, range, type(None), np.generic, np.dtype, CodeType)
+_ATOMS: tuple[type, ...] = (int, float, complex, str, bytes, range, type(None), np.generic)
+_ATOMS += (np.dtype, CodeType, FrameType)  # a frame leads to the whole program
 _LAZY = (UninitializedParameter, UninitializedBuffer)
 _CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 # The same object in every process, or no part of the data.

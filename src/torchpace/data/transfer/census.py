@@ -1,5 +1,6 @@
 """Describe many tensors at once, a column at a time: a Python loop costs far more."""
 
+import ctypes
 import itertools
 from collections.abc import Callable, Iterable
 from operator import attrgetter, methodcaller
@@ -13,6 +14,14 @@ from torchpace.data.transfer.blocks import ALIGNMENT
 from torchpace.data.transfer.table import Layout, groups_of
 
 _Storage: Any = torch._C.StorageBase
+
+
+def _count_after_vtable(storage: int) -> int:
+    """Where c10/util/intrusive_ptr.h has it in torch 2.6, whose CPU builds have no call for it."""
+    return ctypes.c_uint32.from_address(storage + ctypes.sizeof(ctypes.c_void_p)).value
+
+
+_use_count = getattr(torch._C, "_storage_Use_Count", _count_after_vtable)
 
 
 class Census:
@@ -59,7 +68,7 @@ class Census:
         holder we can name, those tensors. A view's base holds its storage too."""
         objects = [self.storages[storage] for storage in storages.tolist()]
         pointers = list(map(attrgetter("_cdata"), objects))
-        counts = _column(torch._C._storage_Use_Count, pointers) - 1  # one is the Python object's
+        counts = _column(_use_count, pointers) - 1  # one is the Python object's
         owners = [self.tensors[tensor] for tensor in self.first[storages].tolist()]
         alone = (counts == 1) & (_column(methodcaller("_use_count"), owners) == 1)
         expected = dict(zip(storages[~alone].tolist(), counts[~alone].tolist()))
