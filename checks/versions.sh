@@ -11,7 +11,7 @@ conda() { micromamba create -q -y -p "$1" -c conda-forge pip "${@:2}"; }
 make_3.10-2.6() { conda "$1" python=3.10 'pytorch=2.6=cpu*' 'torchvision=0.21=cpu*'; }
 make_3.13-2.9.1() { conda "$1" python=3.13 'pytorch=2.9.1=cpu*' 'torchvision=0.24=cpu*'; }
 make_3.11-2.13.0() { python3.11 -m venv "$1" && "$1/bin/pip" install -q torch==2.13.0; }
-make_3.8-1.13() { conda "$1" python=3.8 && "$1/bin/pip" install -q --no-deps torch==1.13.1 typing_extensions numpy; }
+make_3.8-1.13() { conda "$1" python=3.8 'pytorch=1.13=cpu*' numpy; }
 
 tests() {
     local env=$1

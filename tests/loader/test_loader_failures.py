@@ -127,6 +127,6 @@ def test_ctrl_c_and_sigkill_leave_nothing(script, tmp_path):
         finally:
             job.kill()
         assert job.communicate(timeout=20) == (b"", b"")  # the workers hold these pipes too
-    nameless = "memfd:torchpace" if hasattr(os, "memfd_create") else "(deleted)"
+    nameless = "memfd:torchpace" if hasattr(os, "memfd_create") else "/#"  # O_TMPFILE
     assert any(nameless in path for path in mapped)
     assert not any(path.startswith("/dev/shm/torch") for path in mapped)

@@ -15,7 +15,6 @@ import numpy as np
 import torch
 import torch._dynamo
 import torch.nn.functional as F
-import torchvision.transforms as T
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -224,6 +223,11 @@ def edits_its_dataset_in_place():
 
 @script
 def augments_in_workers():
+    try:
+        import torchvision.transforms as T
+    except ImportError:  # checks/versions.sh has a torch without it
+        return []
+
     class Augmented(torch.utils.data.Dataset):
         transform = T.Compose([T.RandomCrop(12), T.RandomHorizontalFlip(), T.GaussianBlur(3)])
         stored = images()

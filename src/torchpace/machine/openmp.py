@@ -38,6 +38,16 @@ def attach(settings: Settings) -> None:
     os.environ.update(unset_settings(os.environ))
     with contextlib.suppress(OSError):  # the job's Python may be built for another system
         runtime = ctypes.CDLL(os.environ[VARIABLE], ctypes.RTLD_GLOBAL)
+        unregister(runtime)
+
+
+def unregister(loaded: ctypes.CDLL) -> None:
+    """The runtime's note of itself would outlive a process that is killed, or forked."""
+    loaded.GOMP_parallel(ctypes.CDLL(None).getpid, None, 1, 0)  # by now it has written the note
+    name = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
+    for folder in ("/dev/shm", "/tmp"):
+        with contextlib.suppress(OSError):
+            os.unlink(os.path.join(folder, name))
 
 
 def binds_threads(environment: Mapping[str, str]) -> bool:

@@ -5,6 +5,7 @@
 A stock step passes over each parameter's memory up to seven times, and makes temporary copies.
 A fused step passes once. The optimizer itself is left as it is: its flags, its state and where
 that state lives are stock, so checkpoints and pickles are too. The CUDA path has not run on a GPU.
+With `amsgrad`, torch's fused running maximum may skip a NaN; the weight is NaN either way.
 
 ## When it applies
 

@@ -23,7 +23,6 @@ yourself, and where `OMP_PROC_BIND` or the like binds threads. A `KMP_BLOCKTIME`
 `OMP_WAIT_POLICY` of your own is kept.
 """
 
-import contextlib
 import ctypes
 import os
 import threading
@@ -44,7 +43,6 @@ def install(speedup: Speedup) -> None:
     if openmp.runtime is None:
         return
     manners = Manners(openmp.runtime)
-    manners.unregister()
     os.register_at_fork(
         before=speedup.guarded(manners.before_fork),
         after_in_child=speedup.guarded(manners.after_fork),
@@ -66,19 +64,10 @@ class Manners:
 
     def __init__(self, runtime: ctypes.CDLL) -> None:
         self.runtime = runtime
-        self.no_work = ctypes.CDLL(None).getpid
         self.set_affinity = os.sched_setaffinity
         self.first_cpus = allowed_cpus()  # what the runtime gives each thread that it meets
         self.team_cpus = self.first_cpus
         self.at_fork = threading.local()
-
-    def unregister(self) -> None:
-        """The runtime's note of itself would outlive a process that is killed, or forked."""
-        self.runtime.GOMP_parallel(self.no_work, None, 1, 0)  # by now it has written the note
-        name = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
-        for folder in ("/dev/shm", "/tmp"):
-            with contextlib.suppress(OSError):
-                os.unlink(os.path.join(folder, name))
 
     def before_fork(self) -> None:
         self.at_fork.cpus = allowed_cpus()
@@ -86,7 +75,7 @@ class Manners:
 
     def after_fork(self) -> None:
         self.runtime.omp_set_num_threads(self.at_fork.threads)
-        self.unregister()
+        openmp.unregister(self.runtime)
         self.bind_team(self.at_fork.cpus)
 
     def around(self, stock: Callable[..., Any]) -> Callable[..., Any]:
