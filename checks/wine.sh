@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the verbs on Windows Python under Wine, in a folder with a space and an accent.
-# It shows behaviour, not speed. Needs wine, micromamba and `make data/pairs.pt`.
+# `wine.sh PATTERN` runs only the commands that match. It shows behaviour, not speed.
+# Needs wine, micromamba and `make data/pairs.pt`.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 home=${TORCHPACE_WINE:-$root/build/wine}
@@ -36,11 +37,13 @@ for _ in range(20_000):
     model(torch.randn(8, 16)).square().mean().backward()
 PYTHON
 ln -s "$root/data" data
+only=${1:-.}
 failures=0
 
 expect() {
     local wanted=$1 said
     shift
+    [[ "$*" =~ $only ]] || return 0
     if said=$(wine "$home/winpy/python.exe" "$@" < /dev/null 2>&1 | cat) &&
         grep -aqF "$wanted" <<< "$said"; then
         echo "ok: $*"
