@@ -1,6 +1,7 @@
 """Start a command with our settings in its environment, and see it to its end."""
 
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -14,6 +15,7 @@ from torchpace.runner.signals import signals_passed_to
 
 _TICK_S = 0.5
 _LEAVING_S = 10.0
+_ENDING = (signal.SIGINT, signal.SIGTERM)
 
 NOTHING_ATTACHED = (
     "No Python process of this command imported torch with us attached. Either it is not Python, "
@@ -37,8 +39,11 @@ def launch(
             raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
         with signals_passed_to(child) as passed:
             _tick_until_it_ends(child, on_tick)
-        if -child.returncode in passed:  # it was meant for the job, of which this was the first
-            _end_the_rest(mark, -child.returncode)
+        # A signal that ended the first process, caught or not, was meant for the whole job.
+        for number, sent_at in passed.items():
+            was_caught = number in _ENDING and time.monotonic() - sent_at < _LEAVING_S
+            if was_caught or number == -child.returncode:
+                _end_the_rest(mark, number)
         release()
     return child.returncode
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -13,10 +14,10 @@ _WITNESS_WAIT_S = 0.3
 
 
 @contextlib.contextmanager
-def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[set[int]]:
-    """Gives the signals that only we were sent, and so have passed on."""
+def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[dict[int, float]]:
+    """Gives the signals that only we were sent, and so have passed on; and when."""
     witness = _start_witness()
-    passed: set[int] = set()
+    passed: dict[int, float] = {}
 
     def pass_on(number: int, _frame: object) -> None:
         nonlocal witness
@@ -25,7 +26,7 @@ def signals_passed_to(child: subprocess.Popen[bytes]) -> Iterator[set[int]]:
         try:
             witness.wait(_WITNESS_WAIT_S)
         except subprocess.TimeoutExpired:
-            passed.add(number)
+            passed[number] = time.monotonic()
             child.send_signal(number)
         else:
             witness = _start_witness()
