@@ -120,6 +120,16 @@ def test_the_batch_size_is_the_smallest_of_the_fastest_and_survives_running_out_
     assert "peak memory" in summary(tuning)
 
 
+def test_batches_grow_only_while_their_trials_leave_time_for_the_rest():
+    def effect(plan):
+        return plan["batch-size"]["to"] ** 0.2 if plan else 1
+
+    first = resized(Pace(1, facts=Facts(batch_size=8)), 8)
+    tuning = tuned(SimulatedLab(effect, noise=0.001, budget_s=300), [first], ["batch-size"])
+    assert [kept.setting["to"] for kept in tuning.kept] == [512] and tuning.over_run.is_proven
+    assert [attempt.setting["to"] for attempt in tuning.untried] == [1024]
+
+
 def test_a_small_budget_goes_to_the_first_changes_and_still_ends_in_proof():
     lab = SimulatedLab(product_of(c0=2, c9=2), budget_s=60)
     tuning = tuned(lab, [change(f"c{number}") for number in range(10)])

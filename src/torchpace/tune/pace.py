@@ -28,6 +28,11 @@ class Pace:
     processes: int = 1
     whole_run_samples: int | None = None  # known if the script ran to its end
 
+    def shortest_trial_s(self, batch_size: int) -> float:
+        """With batches of that size, if a sample cost what it does here."""
+        steps = 2 + max(_FEWEST_STEPS, self.facts.workers + 1)  # two are warm-up
+        return steps * batch_size * self.processes * self.sample_s
+
 
 @dataclass(frozen=True)
 class Window:

@@ -23,6 +23,7 @@ SMALLEST_GAIN = 1.03
 _MOST_PAIRS = 5
 _QUICKEST_COMPILE_S = 45.0  # with the trials that would have to follow it
 _DECISIVE_GAIN = 1.5  # where pairs are dear, this is left for the final trials to prove
+_DEAREST_TRIAL_SHARE = 1 / 25  # of the budget: every later trial runs at the batch size kept
 _AS_GOOD = 1.05  # of two batch sizes this close, the smaller changes training less
 
 
@@ -145,15 +146,20 @@ class Search:
         return screened
 
     def _try_batch_sizes(self, first: Change) -> None:
-        """Up, until throughput stops rising or memory runs out."""
+        """Up, until throughput stops rising, memory runs out or the steps get too long to try."""
         base, size = self.paces[-1], first.setting["from"]
         self.batch_sizes = [BatchPoint(size, 1 / base.sample_s, base.peak_bytes)]
         rivals: list[Tried] = []
-        best_so_far, ceiling = 1.0, math.inf
+        best_so_far, ceiling, latest = 1.0, math.inf, base
         while change := self._larger_batch(base, size, ceiling):
             wanted = change.setting["to"]
+            if rivals and not self._affords(change, latest):
+                rivals.append(Tried(change, change.attempt()))
+                rivals[-1].attempt.reason = OUT_OF_TIME
+                break
             following = self._larger_batch(base, wanted, ceiling)
-            (tried,) = self._screen([change], [following] if following else [])
+            likely = [following] if following and self._affords(following, latest) else []
+            (tried,) = self._screen([change], likely)
             rivals.append(tried)
             if tried.attempt.reason == OUT_OF_TIME:
                 break
@@ -161,8 +167,8 @@ class Search:
                 self.batch_sizes.append(BatchPoint(wanted, None, None, tried.attempt.reason))
                 ceiling = wanted
                 continue
-            rate, peak_bytes = 1 / tried.after.sample_s, tried.after.peak_bytes
-            self.batch_sizes.append(BatchPoint(wanted, rate, peak_bytes))
+            latest = tried.after
+            self.batch_sizes.append(BatchPoint(wanted, 1 / latest.sample_s, latest.peak_bytes))
             # One unlucky trial must not end it at the first size, nor waste a result in hand.
             goes_on = len(rivals) == 1 or (following and self._with(following).name in self._early)
             if _speedup(tried) < _AS_GOOD * best_so_far and not goes_on:
@@ -170,6 +176,11 @@ class Search:
             size, best_so_far = wanted, max(best_so_far, _speedup(tried))
         self.batch_sizes.sort(key=lambda point: point.batch_size)
         self._settle(rivals, _AS_GOOD)
+
+    def _affords(self, larger: Change, pace: Pace) -> bool:
+        trial_s = pace.shortest_trial_s(larger.setting["to"])
+        is_in_hand = self._with(larger).name in self._early
+        return is_in_hand or trial_s <= _DEAREST_TRIAL_SHARE * self.lab.budget_s
 
     def _settle(self, rivals: list[Tried], as_good: float = 1.0) -> None:
         """The first that is about as fast as any has to prove itself. The others are rejected."""
