@@ -14,7 +14,7 @@ from torchpace.tune.proof import Proof
 from torchpace.tune.search import Search
 
 FALLING = [(8, 2.0 - step / 40) for step in range(30)]
-STOCK = Pace(0.01, losses=FALLING)
+STOCK = Pace(0.01, losses=FALLING, facts=Facts(batch_size=8))
 
 
 def change(name, promise=0.5, **options):

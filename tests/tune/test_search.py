@@ -92,6 +92,14 @@ def test_a_change_that_acts_after_the_trial_is_never_called_identical():
     assert tuned(SimulatedLab(product_of(a=2)), [change("a")]).loss.kind == "identical"
 
 
+@pytest.mark.parametrize(("name", "kind"), [("threads", "rounding"), ("precision", "changed")])
+def test_a_lower_precision_is_never_called_rounding(name, kind):
+    close = [(rows, loss + 1e-7) for rows, loss in FALLING]
+    lab = SimulatedLab(lambda plan: {"speedup": 2, "losses": close} if plan else 1)
+    tuning = tuned(lab, [change(name)], [name])
+    assert tuning.loss.kind == tuning.kept[0].loss.kind == kind
+
+
 @pytest.mark.parametrize(("compile_s", "is_kept"), [(40, True), (4000, False)])
 def test_compiling_has_to_pay_back(compile_s, is_kept):
     effect = lambda plan: {"speedup": 2, "one_off_s": compile_s} if plan else 1  # noqa: E731

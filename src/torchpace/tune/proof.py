@@ -60,7 +60,10 @@ class Proof:
         spread = losses.rounding_spread(self._stock.losses, [r[0].losses for r in self._rounds])
         for tried in (*search.kept, *search.rejected):
             if tried.before and tried.after:
-                verdict = losses.compare(tried.before.losses, tried.after.losses, spread)
+                # Rounding grows at another rate in batches of another size.
+                applies = tried.before.facts.batch_size == self._stock.facts.batch_size
+                pair = tried.before.losses, tried.after.losses
+                verdict = losses.compare(*pair, spread if applies else None)
                 tried.attempt.loss = _with_later_effects(verdict, [tried])
         over_run = self._gain(1, 2) if search.kept else None
         self._overturn(over_run)
@@ -117,6 +120,8 @@ class Proof:
 
 def _with_later_effects(verdict: LossVerdict, changes: list[Tried]) -> LossVerdict:
     """A trial may end before a change shows in the loss. That does not make it unchanged."""
+    if verdict.kind == "rounding" and any(tried.change.name == "precision" for tried in changes):
+        return LossVerdict("changed", verdict.steps, verdict.change)  # however chaotic stock is
     later = [tried.change.acts_later for tried in changes if tried.change.acts_later]
     if not later or verdict.kind not in ("identical", "rounding"):
         return verdict
