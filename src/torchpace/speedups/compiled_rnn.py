@@ -15,9 +15,9 @@ and packed sequences. Subclasses, hooks, parametrizations and DDP see no differe
 ## Falls back
 
 For an LSTM with `proj_size`, other dtypes, autocast, `torch.func`, `torch.compile` and tracing.
-Stock also runs where it is as fast: on a few time steps, and on an LSTM without gradients whose
-sequences have one length. Double backward and batched gradients run the layer again with stock
-code.
+Stock also runs where it is as fast: on a few time steps, and on an LSTM whose sequences have one
+length, if it needs no gradients or, with AVX-512, has more than two. Double backward and batched
+gradients run the layer again with stock code.
 """
 
 import functools

@@ -4,7 +4,7 @@
 
 On AMD CPUs, MKL spends longer rearranging a large weight than multiplying a small batch by it, and
 on Zen 5 it reaches under half of oneDNN's speed at any size. Each of a layer's three products is
-sent the faster way for its shape and the CPU. The Zen 5 rule has not been timed on such a CPU.
+sent the faster way for its shape and the CPU.
 
 ## When it applies
 

@@ -45,6 +45,9 @@ def by_mkl_turned(left: Tensor, right: Tensor) -> Tensor:
 
 
 def by_onednn(left: Tensor, right: Tensor) -> Tensor:
+    # It copies a transposed `left`, as a weight gradient has. The other way round may copy less.
+    if not left.is_contiguous() and right.numel() + len(left) * len(right) < left.numel():
+        return by_onednn(right.contiguous(), left).T.contiguous()
     # With other strides oneDNN takes a very slow path.
     dense = right if right.T.is_contiguous() else right.contiguous()
     return torch.ops.mkldnn._linear_pointwise.default(left, dense, None, "none", [], "")

@@ -9,6 +9,8 @@ def saving_us(cell: Cell, sizes: list[int], hidden: int, trains: bool) -> float:
     """Negative where stock is faster, as when the weights take longest to lay out."""
     steps, weights = len(sizes), cell.gates * hidden**2
     if cell is LSTM and _stock_is_fused(sizes):
+        if sizes[0] > 2 and torch.backends.cpu.get_cpu_capability() == "AVX512":
+            return 0  # there oneDNN's is the faster, by 5 to 30%
         laying_out = 300 + weights / (2000 if weights < 1 << 20 else 300)
         return (steps - 3) * (15 + weights * sizes[0] / 100_000) - laying_out if trains else 0
     if trains:  # stock also builds a weight gradient at every step
