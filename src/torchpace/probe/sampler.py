@@ -27,12 +27,12 @@ KNOWS_INTERPRETER = sys.platform == "linux"
 _PR_SET_TIMERSLACK = 29
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 _STOCK_SWITCH_S = 0.005
-_SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = 5e-6, 6e-5, 2e-3
-_OUR_SWITCHES_S = {_STOCK_SWITCH_S, _SHARP_SWITCH_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S}
+_SHARP_SWITCHES_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S = (5e-6, 1.5e-5, 3e-5), 6e-5, 2e-3
+_OUR_SWITCHES_S = {_STOCK_SWITCH_S, *_SHARP_SWITCHES_S, _BLUNT_SWITCH_S, _SHARED_SWITCH_S}
 _START_UP_PAUSE_S, _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.005, 0.1
 _CHORES_S = 0.25
 _MOST_THREADS = 10_000
-_POLLING_S = 2e-4
+_POLLING_S, _STARVED_S, _MOST_POLLS = 2e-4, 1e-3, 3
 
 
 class Sampler:
@@ -43,6 +43,7 @@ class Sampler:
         self._timeline, self._tree = timeline, tree
         self._positions: dict[int, tuple[object, int]] = {}
         self._long_holds_s = self._shared_s = 0.0
+        self._polls = 0
 
     def run(self, chores: Callable[[], None]) -> None:
         """Sample until stopped, calling `chores` a few times a second and at the first step."""
@@ -59,11 +60,14 @@ class Sampler:
             sleep(pause_s)
             _set_switch_interval(_STOCK_SWITCH_S)  # or the script would stop us in turn
             # A wait for the GIL shows as a second sleep or, being so short, as polling.
-            held = times_slept() - slept > 1 or thread_time() - cpu_s > _POLLING_S
+            sleeps = times_slept() - slept
+            has_polled = sleeps <= 1 and thread_time() - cpu_s > _POLLING_S
+            held = sleeps > 1 or has_polled
             stacks = all_stacks(self._is_of_interest)
             now = perf_counter()
             late_s = max(now - due, 0.0) if held or not KNOWS_INTERPRETER else 0.0
             node = self._tree.node(stacks.pop(timeline.thread or 0, []))
+            self._polls += has_polled and late_s > _STARVED_S
             timeline.samples.append((min(due, now), node, mean_s + late_s, held, True))
             if node != self.node:
                 self.node, self.moved_at = node, now
@@ -109,7 +113,9 @@ class Sampler:
         importing = self._timeline.source < 0 and perf_counter() - self._timeline.began < 2
         if shared > 0.3 or importing:
             return _SHARED_SWITCH_S
-        return _BLUNT_SWITCH_S if held > 0.1 else _SHARP_SWITCH_S
+        # Where a timer takes longer to set than the interval lasts, a wait polls and loses its core.
+        sharp_s = _SHARP_SWITCHES_S[min(self._polls // _MOST_POLLS, len(_SHARP_SWITCHES_S) - 1)]
+        return _BLUNT_SWITCH_S if held > 0.1 else sharp_s
 
 
 def _set_switch_interval(seconds: float) -> None:
