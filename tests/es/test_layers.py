@@ -80,7 +80,9 @@ def test_winograd(same_as_loop, monkeypatch, kernel, size, padding, after):
         nn.InstanceNorm2d(4, affine=True, track_running_stats=True),
         nn.LayerNorm([4, 9, 10]),
         nn.LayerNorm(10),
+        nn.LayerNorm([9, 10], bias=False),
         nn.Linear(10, 3),
+        nn.Sequential(nn.Flatten(1, 2), nn.Linear(10, 7), nn.LayerNorm(7), nn.ReLU()),
         nn.Conv2d(4, 4, 4, padding="same"),
         nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect"),
         nn.ConvTranspose2d(4, 2, 2, 2),
@@ -108,6 +110,11 @@ def test_frozen_parts(same_as_loop, frozen, batch):
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(not name.startswith(frozen))
     assert same_as_loop(model, torch.randn(batch, 2, 12, 12)).reason is None
+
+
+def test_a_first_layer_over_tokens(same_as_loop):
+    model = nn.Sequential(nn.Linear(5, 9), nn.ReLU(), nn.Linear(9, 2))
+    assert same_as_loop(model, torch.randn(BATCH, 3, 5)).evaluator == "kernels"
 
 
 def test_a_layer_wider_than_a_panel(same_as_loop):

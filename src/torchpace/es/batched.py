@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from torchpace.es.chunk import Chunk, Step, mirrored
-from torchpace.es.graph import Call, NeedsLoop, Value
+from torchpace.es.graph import Call, NeedsLoop, Value, leaves_of
 
 LINEAR_IN_WEIGHTS = frozenset(["linear", "conv1d", "conv2d", "conv3d"])
 # What torch raises for an operation that `vmap` cannot batch, or that a member makes fail.
@@ -60,7 +60,7 @@ class _Replay:
         returned = self.call.function(*args, **kwargs)
         if self.call.mutates:
             return [leaves[0]]
-        return [leaf for leaf in tree_leaves(returned) if leaf is not None]
+        return [leaf for leaf in leaves_of(returned) if leaf is not None]
 
     def run(self, chunk: Chunk) -> None:
         reads, results = self.call.reads, self.call.results

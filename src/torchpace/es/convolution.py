@@ -52,7 +52,8 @@ class _Geometry:
 
 def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor]) -> Step | None:
     layer = Layer(*call.args, **call.kwargs)
-    if not len(layer.input.shape) == len(layer.weight.shape) == _DIMENSIONS[call.name]:
+    has_fitting_input = call.name == "linear" or len(layer.input.shape) == len(layer.weight.shape)
+    if not has_fitting_input or len(layer.weight.shape) != _DIMENSIONS[call.name]:
         return None
     if layer.bias is not None and tuple(layer.bias.shape) != tuple(layer.weight.shape[:1]):
         return None
@@ -71,6 +72,10 @@ def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor])
 
 
 def _geometry(layer: Layer, result: Value) -> _Geometry:
+    if len(layer.weight.shape) == 2:  # in lanes, each token of a sequence is a block of its own
+        blocks, one = math.prod(lanes_shape(result.shape)[:-2]), (1, 1)
+        outputs, inputs = layer.weight.shape
+        return _Geometry(blocks, 1, inputs, outputs, one, one, one, one, one, (0, 0))
     flat = len(result.shape) < 4
     size, out_size, filter_ = (
         pair((1, 1, *tensor.shape[2:])[-2:]) for tensor in (layer.input, result, layer.weight)

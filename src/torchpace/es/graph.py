@@ -47,5 +47,19 @@ class Graph:
     outputs: list[Value]
 
 
+_LEAVES = {Value, torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None)}
+
+
 def values_in(tree: Any) -> list[Value]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Value)]
+    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Value)]
+
+
+def leaves_of(tree: Any) -> list[Any]:
+    """`tree_leaves`, which on a call's arguments takes longer than a small layer does."""
+    kind = type(tree)
+    if kind in _LEAVES:
+        return [tree]
+    if kind is tuple or kind is list or kind is dict:
+        parts = tree.values() if kind is dict else tree
+        return [leaf for part in parts for leaf in leaves_of(part)]
+    return tree_leaves(tree)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from torchpace.es import operands
-from torchpace.es.chunk import Chunk, Step
+from torchpace.es.chunk import Chunk, Step, lanes_shape
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Call, Value, values_in
 from torchpace.es.operands import address, located
@@ -33,8 +33,10 @@ def normalisation_step(call: Call, fusion: Fusion) -> Step | None:
     gains = operands.weights(operands.or_filled(call.kwargs["weight"], channels, 1))
     biases = operands.weights(operands.or_filled(call.kwargs["bias"], channels, 0))
     buffers = [buffer.contiguous() for buffer in norm.buffers]
-    area = math.prod(source.shape[1:]) // channels
-    sizes = source.shape[0], norm.groups, norm.channels, area, norm.statistics
+    samples, *features = source.shape
+    if call.function is F.layer_norm:  # in lanes, each token of a sequence is a block of its own
+        samples, features = math.prod(lanes_shape(source.shape)) // channels, [channels]
+    sizes = samples, norm.groups, norm.channels, math.prod(features) // channels, norm.statistics
     overwrites = isinstance(source, Value) and fusion.may_overwrite(source)
     ending = fusion.ending(call, adds=True)
 
@@ -66,6 +68,6 @@ def _describe(call: Call) -> _Norm | None:
         return _Norm(shape[1], 1, layers.FROM_SAMPLE)
     if call.function is F.group_norm:
         return _Norm(call.args[1], shape[1] // call.args[1], layers.FROM_SAMPLE)
-    if call.function is F.layer_norm and tuple(call.args[1]) == shape[1:]:
-        return _Norm(1, math.prod(shape[1:]), layers.FROM_SAMPLE)
+    if call.function is F.layer_norm and len(call.args[1]) < len(shape):
+        return _Norm(1, math.prod(call.args[1]), layers.FROM_SAMPLE)
     return None

@@ -4,14 +4,13 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from torchpace.es import pointwise
 from torchpace.es.batched import batched_step
 from torchpace.es.chunk import Chunk, Step
 from torchpace.es.convolution import convolution_step
 from torchpace.es.fusion import Fusion
-from torchpace.es.graph import Call, Graph, Value
+from torchpace.es.graph import Call, Graph, Value, leaves_of
 from torchpace.es.grouped import grouped_step
 from torchpace.es.normalisation import normalisation_step
 from torchpace.es.pooling import POOLS, pooling_step
@@ -89,7 +88,7 @@ def _suits_lanes(call: Call) -> bool:
     """Kernels take float32 on the CPU, and a batch that fills at least half of a vector."""
     if call.mutates or not call.args or len(call.results) != 1:
         return False
-    leaves = tree_leaves((call.args, call.kwargs, call.results))
+    leaves = leaves_of((call.args, call.kwargs, call.results))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Value | torch.Tensor)]
     if any(tensor.dtype != torch.float32 or 0 in tensor.shape for tensor in tensors):
         return False

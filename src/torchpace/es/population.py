@@ -18,6 +18,7 @@ _MEGABYTE = 1 << 20
 _CPU_CHUNK = 6 * _MEGABYTE  # a core's share of a last-level cache
 _DEVICE_CHUNK = 512 * _MEGABYTE  # enough to fill a GPU
 _ALL_CHUNKS = 768 * _MEGABYTE  # beyond this, fewer members run at once
+_WORTH_SHARING = 4 * _MEGABYTE  # below this, threads mostly wait for the GIL
 _WAVE = 32 * _MEGABYTE  # outputs that wait for the loss
 
 
@@ -33,6 +34,8 @@ class Population:
         if (4 if self.plan.uses_kernels else 1.5) * self.workers < threads:
             # Too many threads would idle, so let torch split each operator between them.
             self.plan, self.workers = make_plan(graph, kernels=False), 1
+        if pair_bytes * len(pairs) < _WORTH_SHARING:
+            self.workers = 1
         most = max((_CPU_CHUNK if on_cpu else _DEVICE_CHUNK) // pair_bytes, 1)
         rounds = math.ceil(len(pairs) / (most * self.workers))
         self.chunks = split(pairs, min(rounds * self.workers, len(pairs)))

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torchpace.es.draws import Draws
-from torchpace.es.graph import Call, Graph, NeedsLoop, Value, values_in
+from torchpace.es.graph import Call, Graph, NeedsLoop, Value, leaves_of, values_in
 
 # These read a tensor's shape, type or device, which all members share, and not its numbers.
 _DESCRIBING = {
@@ -68,7 +68,7 @@ class Recorder(TorchFunctionMode):
         name = getattr(function, "__name__", str(function))
         if self.obstacle or name in _DESCRIBING:
             return function(*args, **kwargs)
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        tensors = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         if not any(map(self._differs, tensors)):
             return function(*args, **kwargs)
         if name == "__get__":
@@ -114,7 +114,7 @@ class Recorder(TorchFunctionMode):
                 operands, options = _without_running_statistics(operands, options)
         elif any(_version(t) != old and not (mutates and t is args[0]) for t, old in watched):
             raise NeedsLoop(f"`{name}` writes to one of its arguments")
-        produced = [args[0]] if mutates else tree_leaves(results[0])
+        produced = [args[0]] if mutates else leaves_of(results[0])
         produced = [leaf for leaf in produced if leaf is not None]
         if not all(isinstance(leaf, torch.Tensor) for leaf in produced):
             raise NeedsLoop(f"`forward` reads numbers that differ between members, by `{name}`")

@@ -84,7 +84,7 @@ class EvolutionStrategy:
         if found.reason:
             self._warn(f"members run one at a time, because {found.reason}")
         fitness, centres = self._ranks.gather(-found.losses, self.population, found.centre_loss)
-        if not np.allclose(centres, centres[0], rtol=1e-3, equal_nan=True):
+        if len(centres) > 1 and not np.allclose(centres, centres[0], rtol=1e-3, equal_nan=True):
             self._warn("the ranks' inputs or weights differ, so results depend on their number")
         generation = self._advance(noise, fitness)
         return replace(

@@ -113,7 +113,7 @@ class Sampler:
         importing = self._timeline.source < 0 and perf_counter() - self._timeline.began < 2
         if shared > 0.3 or importing:
             return _SHARED_SWITCH_S
-        # Where a timer takes longer to set than the interval lasts, a wait polls and loses its core.
+        # Where setting a timer outlasts the interval, a wait polls and loses its core.
         sharp_s = _SHARP_SWITCHES_S[min(self._polls // _MOST_POLLS, len(_SHARP_SWITCHES_S) - 1)]
         return _BLUNT_SWITCH_S if held > 0.1 else sharp_s
 

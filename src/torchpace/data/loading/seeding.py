@@ -1,5 +1,7 @@
 """Seed every generator that a dataset may draw from, once for each batch."""
 
+import _random
+import ctypes
 import random
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +12,11 @@ import torch
 _numpy: Any = np.random  # its stubs lack the bit generator's getter and setter
 GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 _MOST_OWN_GENERATORS = 64  # more than that are the samples' own, not the dataset's
+_python: Any = random.random.__self__  # type: ignore[attr-defined]
+# Its state as opaque bytes: `getstate` and `setstate` take longer than a small batch does.
+_python_state = (
+    ctypes.c_char * (_random.Random.__basicsize__ - object.__basicsize__)
+).from_address(id(_python) + object.__basicsize__)
 
 
 def batch_seed(*coordinates: int) -> int:
@@ -19,7 +26,7 @@ def batch_seed(*coordinates: int) -> int:
 class Seeder:
     def __init__(self, found: Sequence[Any]) -> None:
         """`found` are generators that the dataset holds; each worker would repeat their draws."""
-        shared = (torch.default_generator, random.random.__self__, np.random.rand.__self__)  # type: ignore[attr-defined]
+        shared = (torch.default_generator, _python, np.random.rand.__self__)  # type: ignore[attr-defined]
         own = [one for one in found if not any(one is other for other in shared)]
         self._own = own if len(own) <= _MOST_OWN_GENERATORS else []
         self._numpy_bits = np.random.MT19937(0)
@@ -33,7 +40,8 @@ class Seeder:
 
     def call(self, seed: int, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` under `seed`, and leave every generator as the training had it."""
-        torch_state, python_state = torch.default_generator.get_state(), random.getstate()
+        torch_state, python_state = torch.default_generator.get_state(), _python_state.raw
+        spare_normal = _python.gauss_next
         own_states = list(map(_state_of, self._own))
         numpy_bits = _numpy.get_bit_generator()
         try:
@@ -42,7 +50,7 @@ class Seeder:
             return function(*arguments)
         finally:
             torch.default_generator.set_state(torch_state)
-            random.setstate(python_state)
+            _python_state.raw, _python.gauss_next = python_state, spare_normal
             _numpy.set_bit_generator(numpy_bits)
             for generator, state in zip(self._own, own_states):
                 _restore(generator, state)
