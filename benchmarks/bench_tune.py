@@ -35,7 +35,7 @@ KEPT = ROOT / "build" / "tune"
 # The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.
 WHOLE_RUNS = {
     "thread_churn": ["--epochs", "5"],
-    "resnet_small_images": ["--images", "7680"],
+    "resnet_small_images": [],
     "batch_size": ["--steps", "192"],
     "augmented_list": [],
 }
