@@ -4,6 +4,7 @@
 Step time in five parts of the run. When it rises through all of them, by a quarter or more, the
 finding names the phase and line that grew, and what grew with them: a kept graph, a concatenation,
 memory, threads or denormals. The share is the time beyond what the first steps' pace would take.
+It needs at least 1.25 s of steps.
 
 ## Fix
 Keep numbers and not graphs (`loss.item()`, `state.detach()`); collect in a list and join once.
