@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from typing import Any
 
 import torch
@@ -85,4 +86,6 @@ def _launched_as_a_rank() -> bool:
 
 def _leave() -> None:
     if dist.is_initialized():
+        # Gloo's threads need the GIL to free their last tensors, and torch joins them holding it.
+        time.sleep(0.25)
         dist.destroy_process_group()
