@@ -89,13 +89,15 @@ def check(job: Job) -> Iterator[Finding]:
         return
     else:
         return
+    # Too many threads slow all ranks alike. Only ranks that share a core fall behind the others.
+    uneven = ["straggler"] if len(local) > cores else []
     yield finding(
         summary,
         advice,
         share,
         at or job.loop.phase("forward").top_line,
         evidence=evidence,
-        explains=["kernel-time", "straggler", "communication", "small-batch"],
+        explains=["kernel-time", "communication", "small-batch", *uneven],
     )
 
 
