@@ -38,3 +38,8 @@ def same_as_loop():
         return generation
 
     return check
+
+
+@pytest.fixture(autouse=True)
+def small_populations_use_threads(monkeypatch):
+    monkeypatch.setattr("torchpace.es.population._WORTH_SHARING", 0)

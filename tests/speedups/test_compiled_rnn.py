@@ -336,3 +336,12 @@ def test_a_checkpoint_survives_the_kernels_loading_before_its_second_run(sped_up
         output = checkpoint(lambda x: layer(x)[0], inputs, use_reentrant=False)
         stack.KERNELS.load()
         torch.testing.assert_close(torch.autograd.grad(output.sum(), inputs), wanted)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("cpu", "batch", "is_ours"), [("AVX512", 2, True), ("AVX512", 3, False), ("AVX2", 3, True)]
+)
+def test_with_avx512_a_batch_of_lstm_sequences_stays_stock(monkeypatch, cpu, batch, is_ours):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
+    assert (stack.saving_us(stack.LSTM, [batch] * 200, 128, trains=True) > 0) == is_ours

@@ -46,7 +46,8 @@ def tensors_of(optimizer):
 @settings(max_examples=50)
 @given(ADAMS | SGDS, SPECIAL)
 def test_steps_are_as_accurate_and_leave_no_trace(sped_up, make, special):
-    special = None if make.keywords.get("amsgrad") else special  # its maximum may skip a NaN
+    if make.keywords.get("amsgrad") and special != special:
+        special = None  # torch's fused maximum may skip a NaN
     with sped_up("fused-optimizers") as ledger:
         ours = stepped(make, special=special)
         pickled = pickle.dumps(ours)
