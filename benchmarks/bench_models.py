@@ -29,7 +29,7 @@ CONTENDERS = {
 }
 
 
-def serve(compiled: bool) -> None:
+def serve(compiled: bool, device: str) -> None:
     """Answer each line `ROW SECONDS` with the mean time of that row's steps over that long."""
     from benchmarks.models import training_step
 
@@ -38,7 +38,7 @@ def serve(compiled: bool) -> None:
         if compiled:
             sys.modules["torch"].compiler.reset()
         model, batch = row.split(":")
-        return training_step(model, int(batch), compiled)
+        return training_step(model, int(batch), compiled, device)
 
     for line in sys.stdin:
         row, seconds = line.split()
@@ -106,17 +106,19 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15, help="of steps, in each round")
     parser.add_argument("--warm-up", type=float, default=5.0, help="seconds, for each row")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--serve", choices=["eager", "compiled"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
-        return serve(options.serve == "compiled")
+        return serve(options.serve == "compiled", options.device)
     options.rows = AWKWARD if options.rows == ["awkward"] else options.rows
     names = options.against or ["ours", "compile"]
     with contextlib.ExitStack() as stack:
         cache = stack.enter_context(tempfile.TemporaryDirectory())
+        commands = {n: [*CONTENDERS[n], "--device", options.device] for n in ["python", *names]}
         contenders = {
-            name: stack.enter_context(contextlib.closing(Contender(CONTENDERS[name], cache)))
-            for name in ["python", *names]
+            name: stack.enter_context(contextlib.closing(Contender(command, cache)))
+            for name, command in commands.items()
         }
         results = [compare(row, contenders, options) for row in options.rows]
     for name in names:

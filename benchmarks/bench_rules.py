@@ -1,14 +1,16 @@
-"""Each rule on its mistake, on a near miss and after its advice: `rules [RULE ...]`."""
+"""Each rule on its mistake, on a near miss and after its advice: `rules [gpu | RULE ...]`."""
 
 import json
 import sys
 
+from benchmarks.mistakes import ON_A_GPU
 from benchmarks.pairs import PYTHON, ROOT, timed_run
 
 
 def main():
     scripts = {path.stem.replace("_", "-") for path in (ROOT / "benchmarks/mistakes").glob("*.py")}
-    rules = sys.argv[1:] or sorted(scripts - {"--init--", "training", "trial"})
+    rules = sys.argv[1:] or sorted(scripts - {"--init--", "training", "trial", *ON_A_GPU})
+    rules = ON_A_GPU if rules == ["gpu"] else rules
     trials = [f"{rule}:{variant}" for rule in rules for variant in ("slow", "near", "fixed")]
     lines = timed_run([*PYTHON, "-m", "benchmarks.mistakes.trial", *trials]).stdout.splitlines()
     results = {(each["rule"], each["variant"]): each for each in map(json.loads, lines)}

@@ -21,7 +21,7 @@ def by_hand(task, population, evaluate):
 
     def generation():
         centre = parameters_to_vector(task.model.parameters())
-        noise = torch.randn(population // 2, len(centre))
+        noise = torch.randn(population // 2, len(centre), device=centre.device)
         loss = task.make_loss()
         gain = evaluate(centre, noise, SIGMA, loss) - evaluate(centre, noise, -SIGMA, loss)
         gain = (gain - gain.mean()) / (gain.std() + 1e-5)
@@ -33,7 +33,7 @@ def by_hand(task, population, evaluate):
 
 def loop(task, population):
     def evaluate(centre, noise, sigma, loss):
-        losses = torch.empty(len(noise))
+        losses = noise.new_empty(len(noise))
         for member, row in enumerate(noise):
             vector_to_parameters(centre.add(row, alpha=sigma), task.model.parameters())
             losses[member] = loss(task.model(task.inputs))

@@ -183,13 +183,15 @@ TASKS = {
 }
 
 
-def training_step(name: str, batch_size: int, compiled: bool = False) -> Callable[[], float]:
+def training_step(
+    name: str, batch_size: int, compiled: bool = False, device: str = "cpu"
+) -> Callable[[], float]:
     """A function that trains the named model on a new batch, and gives the loss."""
     torch.manual_seed(0)
     task = TASKS[name]
-    model = task.model()
+    model = task.model().to(device)
     optimizer = task.optimizer and task.optimizer(model)
-    batches = [task.batch(batch_size) for _ in range(16)]
+    batches = [[part.to(device) for part in task.batch(batch_size)] for _ in range(16)]
     forward = torch.compile(model) if compiled else model
 
     def step() -> float:

@@ -42,6 +42,20 @@ class Stopwatch:
         self.seconds = time.perf_counter() - self.began
 
 
+class GpuStopwatch(Stopwatch):
+    def __enter__(self):
+        torch.cuda.synchronize()
+        return super().__enter__()
+
+    def __exit__(self, *_):
+        torch.cuda.synchronize()
+        super().__exit__()
+
+
+def gpu_batch(size, inputs=64):
+    return torch.randn(size, inputs, device="cuda"), torch.randint(4, (size,), device="cuda")
+
+
 def in_processes(count, work, *arguments):
     """The first process's result."""
     context = mp.get_context("fork")

@@ -215,3 +215,18 @@ def test_a_batch_stays_on_its_device():
 def test_cuda_matches_the_cpu():
     images = torch.rand(24, 3, 20, 20)
     torch.testing.assert_close(seeded(images.cuda()), seeded(images).cuda(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", FIXED)
+def test_each_transform_on_cuda_without_waiting_for_it(name, same_images_every_run):
+    make, levels = FIXED[name]
+    transform, images = make(v2), torch.randint(256, (4, 3, 23, 31), dtype=torch.uint8)
+    for batch in images, images / 255:
+        on_gpu = batch.cuda()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            ours = batched(transform)(on_gpu)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert_same(ours.cpu(), transform(batch), levels, 0.01 * (name == "rotate"))

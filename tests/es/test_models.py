@@ -9,6 +9,7 @@ import torchvision
 from torch import nn
 
 import torchpace
+from benchmarks import es_tasks
 from benchmarks.workloads.es_distill import small_cnn
 
 
@@ -132,6 +133,34 @@ def test_cuda(same_as_loop):
     model = nn.Sequential(small_cnn(50), nn.BatchNorm1d(10)).cuda()
     generation = same_as_loop(model, torch.randn(40, 1, 28, 28).cuda(), tolerance=1e-2)  # TF32
     assert generation.evaluator == "batched"
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["mlp", "residual", "colour_residual", "transformer"])
+def test_the_benchmark_models_on_cuda(same_as_loop, monkeypatch, name):
+    monkeypatch.setattr(es_tasks, "fashion", lambda count: (torch.randn(8, 1, 28, 28), None))
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    task = es_tasks.TASKS[name]()
+    generation = same_as_loop(task.model.cuda(), task.inputs.cuda(), tolerance=1e-3)
+    assert generation.evaluator == "batched"
+
+
+@pytest.mark.cuda
+def test_learning_on_cuda_leaves_its_generator_alone_and_resumes():
+    def started():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(4, 16), nn.Dropout(0.1), nn.Linear(16, 1)).cuda()
+        return torchpace.EvolutionStrategy(model, 64, sigma=0.05, lr=0.03, seed=1)
+
+    def loss(outputs):
+        return (outputs - 3).square().mean()
+
+    strategy, resumed, inputs = started(), started(), torch.randn(32, 4, device="cuda")
+    before = torch.cuda.get_rng_state()
+    best = [strategy.step(inputs, loss).best for _ in range(40)]
+    assert best[-1] > best[0] / 10 and torch.equal(before, torch.cuda.get_rng_state())
+    resumed.load_state_dict(strategy.state_dict())
+    assert torch.equal(resumed.step(inputs, loss).fitness, strategy.step(inputs, loss).fitness)
 
 
 def test_channels_last_and_reparametrised_weights(same_as_loop):

@@ -93,6 +93,15 @@ def process(*contents, source=schema.OPTIMIZER, pid=1, cores=4, start_up_s=1, fi
     return log
 
 
+def gpu_loads(busy):
+    """The launcher's log."""
+    log = Log(Path("launch"))
+    log.add(schema.Launch(schema.FORMAT, "train.py", [], "", "host", 0.0))
+    for at in range(4 * WINDOWS):
+        log.add(schema.GpuLoad(1 + at / 4, 0, "", busy, 0))
+    return log
+
+
 def add_stack(log, stack):
     frames, nodes = len(log.frames), len(log.nodes)
     calls = [(nodes + at - 1 if at else -1, frames + at) for at in range(len(stack))]

@@ -11,6 +11,7 @@ from tests.rules.building import (
     OPTIMIZER,
     Part,
     add_stack,
+    gpu_loads,
     job,
     library,
     line,
@@ -46,9 +47,10 @@ def rank(number, *contents, **options):
     return process(note(notes.RANK, number, "2"), *contents, pid=number + 1, **options)
 
 
-def on_gpu(busy, *contents, major=8):
+def on_gpu(busy, *contents, has_nvml=True):
     events = (tally(tallies.GPU_IN_STEP, 5, busy), tally(tallies.GPU_BETWEEN_STEPS, 5, 1 - busy))
-    return job(process(Gpu(0, "", "A100", major, 40 * 10**9, False), *events, *contents))
+    trainer = process(Gpu(0, "", "A100", 8, 40 * 10**9, False), *events, *contents)
+    return job(trainer, *[gpu_loads(busy)] * has_nvml)
 
 
 def loading(share, *callees, cpu=1.0, passes=1):
@@ -409,6 +411,16 @@ def pageable(hit):
 @case("no-tensor-cores", 10)
 def float32(hit):
     return on_gpu(0.95, model(device="cuda"), *[tally(tallies.AUTOCAST_CALLS, 5)] * (not hit))
+
+
+@case("no-tensor-cores", 10)
+def float32_without_nvml_may_be_idle(hit):
+    return on_gpu(0.95, model(device="cuda"), has_nvml=hit)
+
+
+@case("gpu-idle", 10)
+def idle_between_steps_without_nvml(hit):
+    return on_gpu(0.2 if hit else 0.95, has_nvml=False)
 
 
 @case("gpu-memory", 10)

@@ -42,9 +42,10 @@ def gradients_of(model, images, weight=1.0):
         ("precision", {"dtype": "fp16"}, (torch.float16, False)),
     ],
 )
-def test_a_model_changes_inside_and_looks_the_same_outside(sped_up, name, setting, saw):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_model_changes_inside_and_looks_the_same_outside(sped_up, name, setting, saw, device):
     torch.manual_seed(0)
-    model, images = Net(), torch.randn(4, 3, 8, 8)
+    model, images = Net().to(device), torch.randn(4, 3, 8, 8, device=device)
     stock = copy.deepcopy(model)
     # So small that float16 gradients would underflow, were the loss not scaled.
     expected = gradients_of(stock, images, 1e-4)

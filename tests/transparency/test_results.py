@@ -21,3 +21,19 @@ def test_results_are_those_of_plain_python(python, torchpace_cli, tmp_path):
         torch.testing.assert_close(ours, stock, rtol=tolerance, atol=tolerance)
     assert "applied    compiled-rnn" in said
     assert "applied    max-pooling" in said or "max-pooling: needs torch 2.9" in said
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("verb", "tolerance"),
+    [(["why"], 0), (["why", "--trace"], 0), (["run", "--exact"], 0), (["run"], 1e-3)],
+    ids=str,
+)
+def test_results_on_a_gpu(python, torchpace_cli, tmp_path, verb, tolerance):
+    scripts = SCRIPTS.with_name("on_a_gpu.py")
+    python(scripts, "stock.pt")
+    said = torchpace_cli(*verb, scripts, "ours.pt").stderr
+    assert "turned off" not in said and "turned itself off" not in said, said
+    ours, stock = (torch.load(tmp_path / name) for name in ("ours.pt", "stock.pt"))
+    torch.testing.assert_close(ours, stock, rtol=tolerance, atol=tolerance)
+    assert ("applied    fused-optimizers" in said) == (verb == ["run"])

@@ -148,8 +148,8 @@ class Job:
         return next(iter(self.records(Gpu)), None)
 
     @functools.cached_property
-    def gpu_utilization(self) -> float | None:
-        """NVML's figure during the loop; without NVML, a bound from CUDA events."""
+    def gpu_load(self) -> float | None:
+        """NVML's figure for how busy the GPU is during the loop."""
         if self.gpu is None:
             return None
         trainer = self.trainers[0]
@@ -165,8 +165,13 @@ class Job:
             <= log.all(Launch)[0].started_at + load.time_s - began
             <= trainer.end_s
         ]
-        if loads:
-            return sum(loads) / len(loads)
+        return sum(loads) / len(loads) if loads else None
+
+    @property
+    def gpu_utilization(self) -> float | None:
+        """Without NVML, an upper bound from CUDA events: they miss the gaps between kernels."""
+        if self.gpu is None or self.gpu_load is not None:
+            return self.gpu_load
         busy_s, idle_s = (
             self.tally(name).total for name in (tallies.GPU_IN_STEP, tallies.GPU_BETWEEN_STEPS)
         )

@@ -26,7 +26,7 @@ _BUSY = 0.7
 
 
 def check(job: Job) -> Iterator[Finding]:
-    gpu, busy = job.gpu, job.gpu_utilization
+    gpu, busy = job.gpu, job.gpu_load
     models = [model for model in job.models if model.device == "cuda"]
     if gpu is None or busy is None or busy < _BUSY or gpu.major < _FIRST_WITH_THEM or gpu.tf32:
         return

@@ -101,6 +101,7 @@ class Meter:
             facts.rank = distributed.get_rank()
         if facts.device == "cuda":
             facts.has_fast_bf16 = torch.cuda.get_device_capability()[0] >= 8
+            facts.free_device_bytes = torch.cuda.mem_get_info()[0]
         elif facts.device == "cpu":
             names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
             facts.has_fast_bf16 = any(getattr(torch.cpu, name, bool)() for name in names)

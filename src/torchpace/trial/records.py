@@ -29,6 +29,7 @@ class Facts:
     rank: int = 0
     threads: int = 1
     device: str = "cpu"
+    free_device_bytes: int = 0  # known for CUDA
     has_convolutions: bool = False
     has_fast_bf16: bool = False
     is_mixed_precision: bool = False

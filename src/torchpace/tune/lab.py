@@ -34,6 +34,8 @@ _PEER_WAIT_S = 3.0  # ranks may be in a collective with one that waits
 _SURVEY_WINDOWS = 2  # the probe needs longer than the meter
 _WITHOUT_BACKWARD_S = 10.0  # a pass that only reads the data may come before training does
 _LEAST_FREE_SHARE = 0.04
+_CONTEXT_BYTES = 1 << 30  # of a GPU's memory, for each process that uses it
+_GPU_IS_FULL, _GPU_IS_TAKEN = "CUDA out of memory", "busy or unavailable"
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Lab:
         self._survey: Pace | None = None
         self._memory_bytes, self._busy_cores = 0, 0.0
         self._timing_s: dict[str, float] = {}
+        self._on_tick: Callable[[], None] | None = None
 
     @property
     def left_s(self) -> float:
@@ -97,30 +100,53 @@ class Lab:
         waves = max(len(setups) / self.at_once, 1)
         return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in setups)
 
-    def survey(self, recording: Path) -> Pace | Failed:
+    def survey(self, recording: Path, on_tick: Callable[[], None] | None = None) -> Pace | Failed:
         """A trial of plain `python` under the probe, which also shows how many can run at once."""
         settings = Settings(str(recording), watch=True)
+        self._on_tick = on_tick
         (found,) = self._wave([Setup("survey")], [settings], 0, _SURVEY_WINDOWS * self._window_s)
+        self._on_tick = None
         if isinstance(found, Pace):
             self._survey, self._timing_s[PYTHON.name] = found, self._timing_s.pop("survey")
-            # Waiting trials would hold a GPU's memory, or another trial's port.
+            # Waiting trials would hold another trial's port.
             is_apart = found.processes == 1 or not self._sandbox.has_network
-            if found.facts.device == "cpu" and self._sandbox.protects_files and is_apart:
-                room = psutil.virtual_memory().available // (2 * max(self._memory_bytes, 1))
-                cores = available_cores() // found.processes
-                self.room = max(1, min(room, _MOST_AT_ONCE))
-                self.at_once = max(1, min(self.room, cores))
-                self.takes_turns = self.room > 1 and self._busy_cores >= _LEAST_BUSY_CORES
+            if self._sandbox.protects_files and is_apart:
+                self.room = max(1, min(self._fitting(found), _MOST_AT_ONCE))
+                self.at_once = max(1, min(self.room, available_cores() // found.processes))
+                # A GPU goes on with the work of a suspended trial.
+                is_busy = found.facts.device == "cpu" and self._busy_cores >= _LEAST_BUSY_CORES
+                self.takes_turns = self.room > 1 and is_busy
         return found
+
+    def _fitting(self, survey: Pace) -> int:
+        """How many trials fit in half of the free memory, the host's and the device's."""
+        count = psutil.virtual_memory().available // (2 * max(self._memory_bytes, 1))
+        if survey.facts.device == "cpu":
+            return count
+        trial_bytes = survey.processes * (survey.peak_bytes + _CONTEXT_BYTES)
+        return min(count, survey.facts.free_device_bytes // (2 * trial_bytes))
 
     def measure(self, setups: Sequence[Setup], reserve_s: float = 0) -> list[Pace | Failed]:
         """In order. None goes on into the last `reserve_s` of the budget."""
         found: list[Pace | Failed] = []
-        for at in range(0, len(setups), self.room):
-            wave = setups[at : at + self.room]
+        while wave := setups[len(found) : len(found) + self.room]:
             settings = [Settings() if s.plan is None else planned(s.plan) for s in wave]
-            found += self._wave(wave, settings, reserve_s, self._window_s)
+            results = self._wave(wave, settings, reserve_s, self._window_s)
+            for setup, result in zip(wave, results):
+                if len(wave) > 1 and isinstance(result, Failed):
+                    result = self._alone_if_crowded_out(setup, result, reserve_s)
+                found.append(result)
         return found
+
+    def _alone_if_crowded_out(
+        self, setup: Setup, failure: Failed, reserve_s: float
+    ) -> Pace | Failed:
+        """Waiting trials hold some of a GPU's memory, or all of it if it takes one process."""
+        if _GPU_IS_TAKEN in failure.output:
+            self.room = self.at_once = 1
+        elif _GPU_IS_FULL not in failure.output:
+            return failure
+        return self.measure([setup], reserve_s)[0]
 
     def _wave(
         self, setups: Sequence[Setup], settings: list[Settings], reserve_s: float, window_s: float
@@ -220,6 +246,8 @@ class Lab:
         return pace.source >= BACKWARD or elapsed_s >= _WITHOUT_BACKWARD_S
 
     def _pause(self, doing: str) -> None:
+        if self._on_tick:
+            self._on_tick()
         self._show(f"{doing}; {max(self.left_s, 0):.0f} s of the budget left")
         time.sleep(_LOOK_S)
 

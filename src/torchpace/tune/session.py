@@ -30,7 +30,7 @@ class CannotTune(Exception):
 def tune_job(
     lab: Lab, log: LaunchLog, allowed: Collection[str], sandbox: str, say: Callable[[str], None]
 ) -> tuple[Survey, Tuning]:
-    stock = lab.survey(log.folder)
+    stock = lab.survey(log.folder, log.read_gpus)
     log.close(0, was_stopped=True)
     if isinstance(stock, Failed):
         raise CannotTune(stock)

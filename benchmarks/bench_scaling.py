@@ -1,0 +1,60 @@
+"""The library's CPU paths on more and more cores, beside torch on as many: `scaling [CORES ...]`.
+
+Each count has a fresh process, which may use only that many cores. It needs Linux.
+"""
+
+import functools
+import os
+import statistics
+import subprocess
+import sys
+
+from benchmarks import bench_breadth
+from benchmarks.pairs import PYTHON, interleaved, median_ratio
+
+ROUNDS = 3
+
+
+def _usual(v2, torch):
+    moves = [v2.RandomResizedCrop(64), v2.RandomHorizontalFlip(), v2.ColorJitter(0.4, 0.4, 0.4)]
+    return [*moves, v2.ToDtype(torch.float32, True)]
+
+
+def tokenising():
+    from torch.utils.data import DataLoader
+
+    import torchpace
+    from benchmarks.bench_loader import Tokenised
+
+    dataset, cores = Tokenised(8000), len(os.sched_getaffinity(0))
+    stock = DataLoader(dataset, 64, num_workers=cores - (cores == 1), persistent_workers=cores > 1)
+    loaders = torchpace.DataLoader(dataset, 64), stock
+    return [lambda loader=loader: sum(1 for _ in loader) for loader in loaders]
+
+
+ROWS = {
+    "batched": (bench_breadth.augmenting, 1024, 96, _usual),
+    "es-student": (bench_breadth.evolving, "student", 128),
+    "es-mlp": (bench_breadth.evolving, "mlp", 256),
+    "loader-python": (tokenising,),
+}
+
+
+def measure(cores):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    for row, (make, *arguments) in ROWS.items():
+        calls = dict(zip(("ours", "stock"), make(*arguments)))
+        timers = {n: functools.partial(bench_breadth.seconds_of, call) for n, call in calls.items()}
+        ours, stock = (times[1:] for times in interleaved(timers, 1 + ROUNDS).values())
+        medians = [f"{statistics.median(times) * 1e3:,.1f} ms" for times in (stock, ours)]
+        gain = median_ratio(stock, ours)
+        print(f"{row} | {cores} cores | {' -> '.join(medians)} | {gain:.2f}x", flush=True)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--here"]:
+        sys.exit(measure(int(sys.argv[2])))
+    most = len(os.sched_getaffinity(0))
+    for cores in sys.argv[1:] or [str(count) for count in (1, 2, 4, 16, 64) if count <= most]:
+        command = [*PYTHON, "-m", "benchmarks.bench_scaling", "--here", cores]
+        subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": cores}, check=True)
