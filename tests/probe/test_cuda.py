@@ -9,7 +9,7 @@ from torchpace.recording.reader import read_recording
 
 def train(device, out):
     torch.compiler.reset()  # once another test has compiled, module calls would go unwatched
-    model = torch.nn.Linear(64, 64).to(device)
+    model = torch.nn.Linear(64, 64, device=device)
     with torchpace.watch(out):
         for _ in range(100):
             model(torch.ones(8, 64, device=device)).sum().backward()

@@ -85,6 +85,13 @@ def slow_in_workers(hit):
     return job(process(waiting, loader(workers=2), cores=2, user_s=3), worker(2), worker(3))
 
 
+@case("slow-samples", 30)
+def waiting_for_workers_and_not_receiving_from_them(hit):
+    receiving = library("torch.multiprocessing.reductions", "rebuild_storage_fd")
+    waiting = Part(NEXT if hit else (*NEXT, receiving), 0.2)
+    return job(process(waiting, loader(workers=2)), worker(2, fetch_s=2), worker(3, fetch_s=2))
+
+
 @case("dataset-transfer", 3, "9,000 separate tensors")
 def pickling(hit):
     part = Part(
@@ -192,6 +199,15 @@ def without_a_run_queue(hit):
 @case("oversubscription", None, "Other programs")
 def neighbour(hit):
     return job(process(user_s=5, run_queue_s=5 if hit else 0.5))
+
+
+@case("oversubscription", 30, "thread pool of its own")
+def pools_in_workers(hit):
+    workers = [worker(pid, all_run_queue_s=9) for pid in (2, 3)]
+    for log in workers:
+        threads = [schema.ThreadUsage(1, 5, 0, 4, 0)] * 2
+        object.__setattr__(log.all(schema.Usage)[-1], "threads", threads)
+    return job(process(Part(NEXT, 0.7), loader(workers=2), cores=2 if hit else 16), *workers)
 
 
 @case("kernel-time", 11, "Faulting")
@@ -362,6 +378,13 @@ def straggler(hit):
     return job(rank(0, *all_reduce_waits(5 if hit else 0.3)), slow)
 
 
+@case("straggler", 13, "rank 1")
+def straggler_among_ranks_with_too_many_threads(hit):
+    crowded = {"cores": 2, "torch_threads": 2, "run_queue_s": 5}
+    slow = rank(1, Part((line(13),), 0.5), *all_reduce_waits(0.2), **crowded)
+    return job(rank(0, *all_reduce_waits(5 if hit else 0.3), **crowded), slow)
+
+
 @case("communication", 11, "transfer 40%")
 def transfer(hit):
     return job(*(rank(n, *all_reduce_waits(4 if hit else 0.4)) for n in range(2)))
@@ -421,6 +444,11 @@ def float32_without_nvml_may_be_idle(hit):
 @case("gpu-idle", 10)
 def idle_between_steps_without_nvml(hit):
     return on_gpu(0.2 if hit else 0.95, has_nvml=False)
+
+
+@case("slowdown", 11)
+def a_queue_of_launches_that_fills(hit):
+    return on_gpu(0.5 if hit else 0.95, Part(BACKWARD, 0.05, growth=0.3))
 
 
 @case("gpu-memory", 10)

@@ -15,6 +15,7 @@ from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Window
 
 Record = TypeVar("Record")
 _FEWEST_HITS = 20
+_NVML_LAG_S = 1.0  # a reading is the mean over up to this long before it
 _FETCHERS = ("torch.utils.data._utils.fetch", "torchpace.data.loading.fetcher")
 
 
@@ -154,17 +155,17 @@ class Job:
             return None
         trainer = self.trainers[0]
         began = trainer.log.process.started_at
-        loads = [
-            load.utilization
+        end_s = trainer.periods[-1].end_s if trainer.periods else trainer.end_s
+        readings = [
+            (log.all(Launch)[0].started_at + load.time_s - began, load.utilization)
             for log in self.recording.launches
             for load in log.all(GpuLoad)
             if (
                 load.uuid.endswith(self.gpu.uuid) if self.gpu.uuid else load.index == self.gpu.index
             )
-            and trainer.loop_start_s
-            <= log.all(Launch)[0].started_at + load.time_s - began
-            <= trainer.end_s
         ]
+        start_s = trainer.loop_start_s + min(_NVML_LAG_S, (end_s - trainer.loop_start_s) / 2)
+        loads = [load for time_s, load in readings if start_s <= time_s <= end_s]
         return sum(loads) / len(loads) if loads else None
 
     @property

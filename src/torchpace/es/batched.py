@@ -3,10 +3,9 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from torchpace.es.chunk import Chunk, Step, mirrored
-from torchpace.es.graph import Call, NeedsLoop, Value, leaves_of
+from torchpace.es.graph import Call, NeedsLoop, Value, leaves_of, mapped
 
 LINEAR_IN_WEIGHTS = frozenset(["linear", "conv1d", "conv2d", "conv3d"])
 # What torch raises for an operation that `vmap` cannot batch, or that a member makes fail.
@@ -46,20 +45,17 @@ def can_mirror(args: tuple[Any, ...]) -> bool:
 class _Replay:
     def __init__(self, call: Call, vmaps: bool) -> None:
         self.call, self.vmaps = call, vmaps
-        self.leaves, self.structure = tree_flatten((call.args, call.kwargs))
-        self.places = [at for at, leaf in enumerate(self.leaves) if isinstance(leaf, Value)]
 
     def apply(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
         """The call's results for one member."""
-        leaves = self.leaves.copy()
-        for place, tensor in zip(self.places, tensors):
-            leaves[place] = tensor
+        given = iter(tensors)
+        operands = self.call.args, self.call.kwargs
+        args, kwargs = mapped(lambda x: next(given) if isinstance(x, Value) else x, operands)
         if self.call.mutates:
-            leaves[0] = leaves[0].clone()
-        args, kwargs = tree_unflatten(leaves, self.structure)
+            target = args[0].clone()
+            self.call.function(target, *args[1:], **kwargs)
+            return [target]
         returned = self.call.function(*args, **kwargs)
-        if self.call.mutates:
-            return [leaves[0]]
         return [leaf for leaf in leaves_of(returned) if leaf is not None]
 
     def run(self, chunk: Chunk) -> None:

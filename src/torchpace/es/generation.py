@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 
@@ -23,8 +24,9 @@ class Generation:
 
 
 def summary(fitness: torch.Tensor) -> tuple[float, float, float, int]:
-    finite = fitness[fitness.isfinite()]
+    finite = fitness.numpy()[np.isfinite(fitness.numpy())]
     if not len(finite):
         return math.nan, math.nan, math.nan, len(fitness)
-    figures = finite.mean(), finite.max(), finite.std(correction=0)
-    return figures[0].item(), figures[1].item(), figures[2].item(), len(fitness) - len(finite)
+    with np.errstate(all="ignore"):
+        mean, std = float(finite.mean()), float(finite.std())
+    return mean, float(finite.max()), std, len(fitness) - len(finite)

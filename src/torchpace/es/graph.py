@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 
 class NeedsLoop(Exception):
@@ -63,3 +63,15 @@ def leaves_of(tree: Any) -> list[Any]:
         parts = tree.values() if kind is dict else tree
         return [leaf for part in parts for leaf in leaves_of(part)]
     return tree_leaves(tree)
+
+
+def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
+    """`tree_map`, as much quicker."""
+    kind = type(tree)
+    if kind in _LEAVES:
+        return change(tree)
+    if kind is tuple or kind is list:
+        return kind([mapped(change, part) for part in tree])
+    if kind is dict:
+        return {name: mapped(change, part) for name, part in tree.items()}
+    return tree_map(change, tree)

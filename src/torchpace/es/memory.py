@@ -1,5 +1,6 @@
 """Room for activations, without page faults and with few calls into torch."""
 
+import functools
 import math
 import weakref
 
@@ -8,6 +9,14 @@ import torch
 
 _LINE = 64  # bytes in a cache line
 _SMALL = 16_384  # floats; malloc reuses smaller blocks by itself
+
+
+@functools.cache
+def room_on(device: torch.device) -> int:
+    """Bytes of an accelerator's memory for a chunk of members, and as many for kept noise."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory // 16
+    return 1 << 29
 
 
 class Memory:

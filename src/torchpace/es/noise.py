@@ -1,21 +1,23 @@
 """The noise of a generation, drawn again from its seed whenever it is needed."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
+from torchpace.es.memory import room_on
 from torchpace.es.workers import in_threads, thread_count
 from torchpace.kernels.population import noise as kernels
 
 _DRAWS_A_TASK = 1 << 19  # a fraction of a millisecond
-_DRAWS_A_LAUNCH = 1 << 21
+_DRAWS_A_LAUNCH, _MOST_PAIRS_A_LAUNCH = 1 << 24, 256
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Noise:
     """Pair `p` is members `2p` and `2p + 1`: the model plus and minus `sigma` times its noise.
 
@@ -25,6 +27,7 @@ class Noise:
     seed: int
     generation: int
     sigma: float
+    _kept: dict[tuple[int, int], torch.Tensor] = field(default_factory=dict, repr=False)
 
     def seed_for(self, *purpose: object) -> int:
         digest = hashlib.sha256(repr((self.seed, self.generation, purpose)).encode()).digest()
@@ -36,13 +39,13 @@ class Noise:
         kernels.draw(out, centre, size, key, (pairs.start, pairs.stop), self.sigma)
 
     def changes(self, parameter: torch.Tensor, stream: int, pairs: range) -> torch.Tensor:
-        """Sigma times the noise, in a row for each pair."""
-        changes = parameter.new_empty((len(pairs), *parameter.shape), dtype=torch.float32)
-        if _by_kernel(changes):
+        """Sigma times the noise, in a row for each pair. They must not be written to."""
+        if _by_kernel(parameter):
+            changes = parameter.new_empty((len(pairs), *parameter.shape), dtype=torch.float32)
             self.write(changes.data_ptr(), 0, parameter.numel(), stream, pairs)
         else:
-            for part, rows in self._by_torch(parameter, stream, pairs):
-                changes[part.start - pairs.start : part.stop - pairs.start] = rows
+            parts = [rows for _, rows in self._by_torch(parameter, stream, pairs)]
+            changes = torch.cat(parts) if parts[1:] else parts[0]
         return changes.to(parameter.dtype)
 
     def perturbed(self, centre: torch.Tensor, stream: int, member: int) -> torch.Tensor:
@@ -57,28 +60,36 @@ class Noise:
         totals = [like.new_zeros(like.shape, dtype=torch.float32) for like in parameters]
         piece = math.ceil(_DRAWS_A_TASK / len(weights) / kernels.BLOCK) * kernels.BLOCK
         scales, parts = (weights * self.sigma).astype(np.float32), []
+        sent = functools.cache(torch.from_numpy(weights).float().to)
         for stream, total in enumerate(totals):
             if _by_kernel(total):
                 key, size = (self.seed, self.generation, stream), total.numel()
                 for start in range(0, size, piece):
                     parts.append((total.data_ptr(), start, min(start + piece, size), key))
             else:
-                factors = total.new_tensor(weights).view(-1, *[1] * total.ndim)
+                factors = sent(total.device)
                 for part, rows in self._by_torch(total, stream, range(len(weights))):
-                    total += (rows * factors[part.start : part.stop]).sum(0)
-        in_threads(lambda part, _: kernels.mix(*part, scales), parts, thread_count())
+                    rows = rows.view(len(part), total.numel())
+                    total.view(-1).addmv_(rows.T, factors[part.start : part.stop])
+        draws = len(weights) * sum(stop - start for _, start, stop, _ in parts)
+        threads = min(thread_count(), 1 + draws // _DRAWS_A_TASK)
+        in_threads(lambda part, _: kernels.mix(*part, scales), parts, threads)
         return totals
 
     def _by_torch(
         self, like: torch.Tensor, stream: int, pairs: range
     ) -> Iterator[tuple[range, torch.Tensor]]:
         """Changes from the device's own generator, in fixed groups of pairs to save launches."""
-        size = min(max(_DRAWS_A_LAUNCH // max(like.numel(), 1), 1), 64)
-        generator = torch.Generator(like.device)
+        size = min(max(_DRAWS_A_LAUNCH // max(like.numel(), 1), 1), _MOST_PAIRS_A_LAUNCH)
         for first in range(pairs.start // size * size, pairs.stop, size):
-            generator.manual_seed(self.seed_for(stream, first))
-            rows = like.new_empty((size, *like.shape), dtype=torch.float32)
-            rows.normal_(0, self.sigma, generator=generator)
+            if (rows := self._kept.get((stream, first))) is None:
+                generator = torch.Generator(like.device).manual_seed(self.seed_for(stream, first))
+                rows = like.new_empty((size, *like.shape), dtype=torch.float32)
+                rows.normal_(0, self.sigma, generator=generator)
+                if sum(each.nbytes for each in (rows, *self._kept.values())) <= room_on(
+                    like.device
+                ):
+                    self._kept[stream, first] = rows
             part = range(max(first, pairs.start), min(first + size, pairs.stop))
             yield part, rows[part.start - first : part.stop - first]
 

@@ -9,14 +9,13 @@ import torch
 from torchpace.es.batched import REFUSALS
 from torchpace.es.chunk import Chunk
 from torchpace.es.graph import Graph, NeedsLoop
-from torchpace.es.memory import Memory
+from torchpace.es.memory import Memory, room_on
 from torchpace.es.noise import Noise
 from torchpace.es.plan import make_plan
 from torchpace.es.workers import in_threads, thread_count
 
 _MEGABYTE = 1 << 20
 _CPU_CHUNK = 6 * _MEGABYTE  # a core's share of a last-level cache
-_DEVICE_CHUNK = 512 * _MEGABYTE  # enough to fill a GPU
 _ALL_CHUNKS = 768 * _MEGABYTE  # beyond this, fewer members run at once
 _WORTH_SHARING = 4 * _MEGABYTE  # below this, threads mostly wait for the GIL
 _WAVE = 32 * _MEGABYTE  # outputs that wait for the loss
@@ -36,7 +35,8 @@ class Population:
             self.plan, self.workers = make_plan(graph, kernels=False), 1
         if pair_bytes * len(pairs) < _WORTH_SHARING:
             self.workers = 1
-        most = max((_CPU_CHUNK if on_cpu else _DEVICE_CHUNK) // pair_bytes, 1)
+        chunk_bytes = _CPU_CHUNK if on_cpu else room_on(graph.parameters[0].device)
+        most = max(chunk_bytes // pair_bytes, 1)
         rounds = math.ceil(len(pairs) / (most * self.workers))
         self.chunks = split(pairs, min(rounds * self.workers, len(pairs)))
 

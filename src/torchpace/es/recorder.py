@@ -10,11 +10,10 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torchpace.es.draws import Draws
-from torchpace.es.graph import Call, Graph, NeedsLoop, Value, leaves_of, values_in
+from torchpace.es.graph import Call, Graph, NeedsLoop, Value, leaves_of, mapped, values_in
 
 # These read a tensor's shape, type or device, which all members share, and not its numbers.
 _DESCRIBING = {
@@ -28,6 +27,11 @@ _RESHAPING = {
     "contiguous", "clone", "detach",
 }  # fmt: skip
 _DROPOUTS = (F.dropout, F.dropout1d, F.dropout2d, F.dropout3d)
+# Reading the generators takes longer than these do on a small batch.
+_NEVER_RANDOM = {
+    F.linear, F.conv1d, F.conv2d, F.batch_norm, F.layer_norm, F.max_pool2d, F.relu, F.gelu,
+    torch.tanh, torch.sigmoid, torch.Tensor.add, torch.Tensor.add_, torch.Tensor.flatten,
+}  # fmt: skip
 _ASSIGNING = {
     "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__",
     "__iand__", "__ior__",
@@ -96,7 +100,7 @@ class Recorder(TorchFunctionMode):
         mutates |= name.endswith("_") and not name.endswith("__")
         if mutates:
             self._require_writable(name, args)
-        operands, options = tree_map(self._operand, (args, kwargs))
+        operands, options = mapped(self._operand, (args, kwargs))
         if function in _DROPOUTS and kwargs["training"] and kwargs["p"]:
             mask = function(torch.ones_like(args[0]), *args[1:], **kwargs)
             results.append(args[0].mul_(mask) if mutates else args[0] * mask)
@@ -105,9 +109,9 @@ class Recorder(TorchFunctionMode):
             )
             return
         watched = [(tensor, _version(tensor)) for tensor in tensors[mutates:]]
-        draws = Draws.now(self.device)
+        draws = None if function in _NEVER_RANDOM else Draws.now(self.device)
         results.append(function(*args, **kwargs))
-        if not draws.are_current() or kwargs.get("generator") is not None:
+        if (draws and not draws.are_current()) or kwargs.get("generator") is not None:
             raise NeedsLoop(f"`{name}` draws random numbers inside one operator")
         if function in (F.batch_norm, F.instance_norm):
             if kwargs["training" if function is F.batch_norm else "use_input_stats"]:

@@ -43,7 +43,8 @@ def check(job: Job) -> Iterator[Finding]:
             _ADVICE,
             None,
             next((model.site for model in job.models), None),
-            evidence=f"the allocator had to free its cache {counted(retries, 'time')}",
+            evidence=f"the allocator had to free its cache {counted(retries, 'time')}"
+            * (retries > 0),
         )
 
 

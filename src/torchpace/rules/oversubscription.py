@@ -47,6 +47,8 @@ def check(job: Job) -> Iterator[Finding]:
     pools = [
         u for u in worker_usages if sum(t.user_s > 0.1 * u.user_s > 0.01 for t in u.threads) > 1
     ]
+    if cpu_s + worker_cpu_s < 0.5 * cores * loop_s:
+        pools = []  # a worker's queue has threads too, and these leave the cores free
     if pools:
         share = max(share, job.share(job.loop.phase("data").seconds) * _queued_part(pools))
     if share < _SMALLEST_WAIT:

@@ -30,12 +30,14 @@ if TYPE_CHECKING:
 
 _DECODERS = ("PIL.ImageFile", "torchvision.io", "torchaudio", "soundfile", "librosa", "imageio")
 _DECODING_CALL = re.compile(r"imread|imdecode|dcmread")
+_RECEIVING = "torch.multiprocessing.reductions"  # a batch that a worker has already made
 _MANY_TENSORS = 5_000
 _CHEAP_SAMPLE_S, _SMALLEST_CHEAP_LOSS_S = 30e-6, 3.0
 
 
 def check(job: Job) -> Iterator[Finding]:
     waiting = job.loop.phase("data").where(lambda cost: cost.stage != stages.EPOCH_START)
+    waiting = waiting.where(lambda cost: not cost.within(_RECEIVING))
     loader = _slowest_loader(job)
     if not waiting or loader is None:
         return

@@ -4,7 +4,8 @@
 Step time in five parts of the run. When it rises through all of them, by a quarter or more, the
 finding names the phase and line that grew, and what grew with them: a kept graph, a concatenation,
 memory, threads or denormals. The share is the time beyond what the first steps' pace would take.
-It needs at least 1.25 s of steps.
+It needs at least 1.25 s of steps. On a busy GPU the first 100 are left out: the host runs ahead
+until the queue of launches is full.
 
 ## Fix
 Keep numbers and not graphs (`loss.item()`, `state.detach()`); collect in a list and join once.
@@ -27,11 +28,17 @@ from torchpace.rules.engine.wording import finding
 _PARTS = 5
 _SMALLEST_RISE = 1.25
 _LONG_RUN_S = 60
+_BUSY_GPU, _QUEUED_STEPS = 0.7, 100
 
 
 def check(job: Job) -> Iterator[Finding]:
     trainer = job.trainers[0]
     periods = trainer.periods
+    if (job.gpu_utilization or 0) > _BUSY_GPU:
+        done = itertools.accumulate(period.steps for period in periods)
+        periods = [
+            each for each, steps in zip(periods, done) if steps - each.steps >= _QUEUED_STEPS
+        ]
     if len(periods) < _PARTS:
         return
     cuts = [len(periods) * part // _PARTS for part in range(_PARTS + 1)]

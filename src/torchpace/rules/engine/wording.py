@@ -49,6 +49,7 @@ def callee_name(cost: Cost) -> str | None:
         is_plumbing = (
             frame.file.startswith(("torch.utils.data", "torch.nn.modules.module", "torchpace"))
             or frame.file.startswith(("torch.utils._contextlib", "accelerate", "lightning"))
+            or frame.file.startswith("multiprocessing.process")
             or name in ("Compose", "RandomApply", "Sequential", "")
             or (frame.file.startswith("torchvision.datasets") and "loader" not in name)
         )
