@@ -6,7 +6,7 @@ import torch
 from hypothesis import strategies as st
 
 SPECIAL = st.sampled_from([None] * 4 + [float("nan"), float("inf"), -float("inf")])
-THREADS = st.sampled_from([1, 2, 3])
+THREADS = st.sampled_from([1, 2, 3, 8])
 
 
 @contextlib.contextmanager

@@ -68,6 +68,7 @@ def axes(draw):
 @settings(max_examples=120, suppress_health_check=["function_scoped_fixture"])
 @given(IMAGES, CHANNELS, CHANNELS, axes(), st.booleans(), st.booleans(), SPECIAL, THREADS)
 @example(70, 130, 70, [(2, 2), (3, 3), (1, 1), (1, 1), (1, 1)], False, True, None, 2)
+@example(70, 3, 7, [(14, 14), (5, 5), (1, 1), (0, 0), (1, 1)], False, True, None, 16)
 @example(41, 16, 17, [(32, 32), (3, 3), (1, 1), (1, 1), (1, 1)], False, True, None, 3)
 def test_direct(judge, images, inputs, outputs, geometry, depthwise, biased, special, team):
     sizes, taps, *steps = geometry
@@ -149,16 +150,19 @@ def test_the_users_mistakes_raise_stock_errors(sped_up):
                 F.conv2d(batch, *wrong)
 
 
-@pytest.mark.parametrize("width", [8, 16])
-def test_choices_follow_the_shape(width):
-    def chosen(images, channels, size, taps):
+@pytest.mark.parametrize(("width", "amd"), [(8, None), (16, "zen5"), (16, None)])
+def test_choices_follow_the_shape_the_cpu_and_the_threads(monkeypatch, width, amd):
+    monkeypatch.setattr("torchpace.speedups.operators.convolution_costs.amd_cpu", lambda: amd)
+
+    def chosen(images, channels, size, taps, threads=2):
         window = Window([Axis.over(size, taps, 1, taps // 2, 1)] * 2)
         layer = Filter(channels, channels, False, window)
-        choice = choose(layer, Pass.OUTPUTS, images, 2, width)
+        choice = choose(layer, Pass.OUTPUTS, images, threads, width)
         return choice and ("winograd" if choice.winograd else "direct")
 
     assert chosen(128, 512, 1, 3) == "direct"
-    assert chosen(128, 128, 16, 3) == "winograd"
+    assert (chosen(128, 128, 16, 3) == "winograd") == bool(width == 8 or amd)
+    assert chosen(16, 16, 8, 3) == "direct" and chosen(16, 16, 8, 3, threads=64) is None
     assert chosen(32, 256, 56, 1) is None
     assert chosen(1, 64, 56, 3) is None
     assert chosen(32, 64, 2000, 3) is None

@@ -46,13 +46,11 @@ def tensors_of(optimizer):
 @settings(max_examples=50)
 @given(ADAMS | SGDS, SPECIAL)
 def test_steps_are_as_accurate_and_leave_no_trace(sped_up, make, special):
-    if make.keywords.get("amsgrad") and special != special:
-        special = None  # torch's fused maximum may skip a NaN
     with sped_up("fused-optimizers") as ledger:
         ours = stepped(make, special=special)
         pickled = pickle.dumps(ours)
     stock = stepped(make, special=special)
-    assert ledger.details("applied")
+    assert bool(ledger.details("applied")) != make.keywords.get("amsgrad", False)
     assert_as_accurate(*map(tensors_of, (ours, stock, stepped(make, torch.float64, special))))
     assert ours.state_dict()["param_groups"] == stock.state_dict()["param_groups"]
     assert b"torchpace" not in pickled

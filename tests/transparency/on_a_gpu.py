@@ -56,7 +56,7 @@ def loader_with_workers():
 @script
 def adamw():
     model = cnn()
-    return trained(model, optimizer=torch.optim.AdamW(model.parameters(), 1e-4, amsgrad=True))
+    return trained(model, optimizer=torch.optim.AdamW(model.parameters(), 1e-4))
 
 
 @script

@@ -33,6 +33,7 @@ def test_the_largest_cause_comes_first_and_compiling_last():
         ({"device": "cuda", "is_mixed_precision": True}, "precision"),
         ({"epoch_steps": 10}, "batch-size"),
         ({}, "workers"),
+        ({"device": "cuda", "workers": 2, "pins": True}, "workers"),
     ],
 )
 def test_what_cannot_help_or_would_harm_is_not_suggested(facts, absent):
@@ -43,6 +44,11 @@ def test_a_gpu_gets_its_own_changes():
     changes = suggested(0.3, device="cuda", has_convolutions=True)
     assert {"fp16", "tf32", "cuDNN autotuning", "Channels-last"} <= {c.title for c in changes}
     assert all(change.setting["pin_memory"] for change in changes if change.name == "workers")
+
+
+def test_batches_that_are_not_pinned_get_workers_that_pin_them_though_nothing_waits():
+    settings = [c.setting for c in suggested(device="cuda", workers=2) if c.name == "workers"]
+    assert [(each["count"], each["pin_memory"]) for each in settings] == [(2, True), (4, True)]
 
 
 @pytest.mark.parametrize(("optimizer", "rate"), [("SGD", "0.04"), ("AdamW", "0.02")])

@@ -86,9 +86,8 @@ class Noise:
                 generator = torch.Generator(like.device).manual_seed(self.seed_for(stream, first))
                 rows = like.new_empty((size, *like.shape), dtype=torch.float32)
                 rows.normal_(0, self.sigma, generator=generator)
-                if sum(each.nbytes for each in (rows, *self._kept.values())) <= room_on(
-                    like.device
-                ):
+                kept_bytes = sum(each.nbytes for each in self._kept.values())
+                if kept_bytes + rows.nbytes <= room_on(like.device):
                     self._kept[stream, first] = rows
             part = range(max(first, pairs.start), min(first + size, pairs.stop))
             yield part, rows[part.start - first : part.stop - first]

@@ -35,7 +35,7 @@ class Population:
             self.plan, self.workers = make_plan(graph, kernels=False), 1
         if pair_bytes * len(pairs) < _WORTH_SHARING:
             self.workers = 1
-        chunk_bytes = _CPU_CHUNK if on_cpu else room_on(graph.parameters[0].device)
+        chunk_bytes = _cpu_chunk(self.workers) if on_cpu else room_on(graph.parameters[0].device)
         most = max(chunk_bytes // pair_bytes, 1)
         rounds = math.ceil(len(pairs) / (most * self.workers))
         self.chunks = split(pairs, min(rounds * self.workers, len(pairs)))
@@ -53,6 +53,11 @@ class Population:
             with _or_loop():
                 outputs = in_threads(run, wave, self.workers)
             yield 2 * sum(map(len, wave)), [torch.cat(parts) for parts in zip(*outputs)]
+
+
+def _cpu_chunk(workers: int) -> int:
+    """Each chunk's steps take the GIL in turn, so many threads need few, large chunks."""
+    return max(_CPU_CHUNK, min(2 * _MEGABYTE * workers, _ALL_CHUNKS // workers))
 
 
 @contextlib.contextmanager

@@ -175,7 +175,10 @@ class EvolutionStrategy:
             self.optimizer.zero_grad()
             estimates = noise.weighted_sums(self._parameters, weights)
             for parameter in reversed(self._parameters):
-                parameter.grad = torch.empty_like(parameter).copy_(estimates.pop())
+                estimate = estimates.pop()
+                if (estimate.dtype, estimate.stride()) != (parameter.dtype, parameter.stride()):
+                    estimate = torch.empty_like(parameter).copy_(estimate)
+                parameter.grad = estimate
             for parameter, group in held:
                 if self.weight_decay and parameter.grad is not None:
                     parameter.mul_(1 - group["lr"] * self.weight_decay)

@@ -37,14 +37,14 @@ def check(job: Job) -> Iterator[Finding]:
     ]
     peak_bytes = max((look.total / look.events for look in looks if look.events), default=0)
     retries = job.tally(tallies.GPU_ALLOCATOR_RETRIES).total
+    freed = f"the allocator had to free its cache {counted(retries, 'time')}"
     if peak_bytes > _NEARLY_FULL * job.gpu.total_bytes or retries > 2:
         yield finding(
             f"The GPU's memory is nearly full: {size(peak_bytes)} of {size(job.gpu.total_bytes)}",
             _ADVICE,
             None,
             next((model.site for model in job.models), None),
-            evidence=f"the allocator had to free its cache {counted(retries, 'time')}"
-            * (retries > 0),
+            evidence=freed if retries else "",
         )
 
 

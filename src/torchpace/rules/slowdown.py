@@ -35,10 +35,8 @@ def check(job: Job) -> Iterator[Finding]:
     trainer = job.trainers[0]
     periods = trainer.periods
     if (job.gpu_utilization or 0) > _BUSY_GPU:
-        done = itertools.accumulate(period.steps for period in periods)
-        periods = [
-            each for each, steps in zip(periods, done) if steps - each.steps >= _QUEUED_STEPS
-        ]
+        before = itertools.accumulate((period.steps for period in periods), initial=0)
+        periods = [period for period, steps in zip(periods, before) if steps >= _QUEUED_STEPS]
     if len(periods) < _PARTS:
         return
     cuts = [len(periods) * part // _PARTS for part in range(_PARTS + 1)]

@@ -4,8 +4,7 @@
 
 A stock step passes over each parameter's memory up to seven times, and makes temporary copies.
 A fused step passes once. The optimizer itself is left as it is: its flags, its state and where
-that state lives are stock, so checkpoints and pickles are too. The CUDA path has not run on a GPU.
-With `amsgrad`, torch's fused running maximum may skip a NaN; the weight is NaN either way.
+that state lives are stock, so checkpoints and pickles are too.
 
 ## When it applies
 
@@ -15,7 +14,7 @@ all float64, on one device. Subclasses that inherit `step` gain too.
 ## Falls back
 
 For sparse gradients, tensor subclasses, gradients laid out unlike their parameters, a tensor as
-learning rate, `capturable` and `differentiable`.
+learning rate, `amsgrad`, `capturable` and `differentiable`.
 """
 
 import functools
@@ -49,11 +48,11 @@ def install(speedup: Speedup) -> None:
 def _adam(*lists: list[Tensor], decoupled_weight_decay: bool = False, **options: Any) -> None:
     if len(lists) != 6:
         raise Unsupported
-    parameters, gradients, means, squares, largest, steps = lists
+    parameters, gradients, means, squares, _, steps = lists
     numbers = _numbers(options, "lr", "beta1", "beta2", "weight_decay", "eps")
-    amsgrad, maximize = bool(options["amsgrad"]), bool(options["maximize"])
-    largest = largest if amsgrad else []
-    _require_alike(parameters, gradients, means, squares, *([largest] if amsgrad else []))
+    if options["amsgrad"]:  # the fused running maximum may skip a NaN
+        raise Unsupported("amsgrad")
+    _require_alike(parameters, gradients, means, squares)
     if not all(step.is_cpu for step in steps):  # reading them would wait for the device
         raise Unsupported("step counts on the device")
     # The kernel wants counts on the parameters' device, where the state must not move.
@@ -61,8 +60,8 @@ def _adam(*lists: list[Tensor], decoupled_weight_decay: bool = False, **options:
     on_device = {n: parameters[0].new_full((), n, dtype=torch.float32) for n in set(counts)}
     fused = torch._fused_adamw_ if decoupled_weight_decay else torch._fused_adam_
     fused(
-        parameters, gradients, means, squares, largest, [on_device[n] for n in counts],
-        amsgrad=amsgrad, maximize=maximize, **numbers,
+        parameters, gradients, means, squares, [], [on_device[n] for n in counts],
+        amsgrad=False, maximize=bool(options["maximize"]), **numbers,
     )  # fmt: skip
     torch._foreach_add_(steps, steps[0].new_ones(()), alpha=1)
     _mark_changed(parameters)

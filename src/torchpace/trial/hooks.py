@@ -67,6 +67,7 @@ def _watch_loaders(meter: Meter) -> None:
         facts = meter.facts
         facts.dataset = type(loader.dataset).__name__
         facts.workers = int(getattr(iterator, "_num_workers", 0))
+        facts.pins = bool(getattr(iterator, "_pin_memory", loader.pin_memory))
         facts.is_stream = isinstance(loader.dataset, IterableDataset)
         facts.batch_size, facts.epoch_steps = loader.batch_size, None
         forks = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)

@@ -41,6 +41,7 @@ class Facts:
     batch_size: int | None = None
     epoch_steps: int | None = None
     workers: int = 0
+    pins: bool = False
     has_random_samples: bool = False  # known only without workers
     restarts_workers: bool = False  # at every epoch
 

@@ -124,6 +124,10 @@ def _loading(survey: Survey, pace: Pace, plan: Mapping[str, Any]) -> Iterator[Ch
     share, dataset = max(survey.cores // pace.processes, 1), {"dataset": facts.dataset}
     is_crowded = facts.workers >= share
     if waiting < _DATA_BOUND and not is_crowded:
+        if facts.device == "cuda" and facts.workers and not facts.pins:
+            # The wait for a copy from pageable memory is not a wait for the loader.
+            counts = {facts.workers, max(share // 2, facts.workers)}
+            yield from (_workers(survey, pace, count, 0.35) for count in sorted(counts))
         return
     promise = max(waiting, 0.1)
     is_ours = any(loader.is_ours for loader in survey.job.records(Loader))

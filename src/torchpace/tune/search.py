@@ -21,6 +21,7 @@ from torchpace.tune.payback import payback_objection
 
 SMALLEST_GAIN = 1.03
 _MOST_PAIRS = 5
+_RUNGS_AHEAD = 2
 _QUICKEST_COMPILE_S = 45.0  # with the trials that would have to follow it
 _DECISIVE_GAIN = 1.5  # where pairs are dear, this is left for the final trials to prove
 _DEAREST_TRIAL_SHARE = 1 / 25  # of the budget: every later trial runs at the batch size kept
@@ -57,7 +58,10 @@ class Search:
 
     def run(self, stock: Pace) -> Failed | None:
         """Until the changes or the time run out. The failure is that of plain `run`."""
-        (first,) = self._results([RUN], self._suggest(stock, {}), 0)
+        likely = self._suggest(stock, {})
+        if likely and likely[0].name == "batch-size" and self._is_allowed(likely[0]):
+            likely = [likely[0], *self._rungs(stock, likely[0].setting["to"], math.inf, stock)]
+        (first,) = self._results([RUN], likely, 0)
         if isinstance(first, Failed):
             return first
         self.paces = [first]
@@ -158,8 +162,7 @@ class Search:
                 rivals[-1].attempt.reason = OUT_OF_TIME
                 break
             following = self._larger_batch(base, wanted, ceiling)
-            likely = [following] if following and self._affords(following, latest) else []
-            (tried,) = self._screen([change], likely)
+            (tried,) = self._screen([change], self._rungs(base, wanted, ceiling, latest))
             rivals.append(tried)
             if tried.attempt.reason == OUT_OF_TIME:
                 break
@@ -176,6 +179,16 @@ class Search:
             size, best_so_far = wanted, max(best_so_far, _speedup(tried))
         self.batch_sizes.sort(key=lambda point: point.batch_size)
         self._settle(rivals, _AS_GOOD)
+
+    def _rungs(self, base: Pace, size: int, ceiling: float, latest: Pace) -> list[Change]:
+        """The sizes after `size` that are worth starting up beside it."""
+        rungs: list[Change] = []
+        while len(rungs) < _RUNGS_AHEAD and (change := self._larger_batch(base, size, ceiling)):
+            if not self._affords(change, latest):
+                break
+            rungs.append(change)
+            size = change.setting["to"]
+        return rungs
 
     def _affords(self, larger: Change, pace: Pace) -> bool:
         trial_s = pace.shortest_trial_s(larger.setting["to"])

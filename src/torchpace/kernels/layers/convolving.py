@@ -19,7 +19,7 @@ class Slabs(NamedTuple):
     first_image: int
     last_image: int
     summing: bool  # add to the weights; otherwise compute `second`
-    apart: bool  # each thread has slabs of its own; otherwise all share each one
+    apart: int  # how many threads have slabs of their own; with none, all share each one
     first: Packed
     second: Packed
     own_start: int  # of a thread's own scratch memory
@@ -38,7 +38,10 @@ def _work(thread: int, threads: int, team: Team, work: Slabs, addresses: tuple[i
     member, members = thread, threads
     start, stop = 0, -(-(work.last_image - work.first_image) // size)
     if work.apart:
-        start, stop = share(stop, thread, threads)
+        working = min(work.apart, threads)
+        if thread >= working:
+            return
+        start, stop = share(stop, thread, working)
         scratch, member, members = scratch + thread * work.own_step, 0, 1
     clear_padding(member, members, scratch, work.first)
     clear_padding(member, members, scratch, work.second)

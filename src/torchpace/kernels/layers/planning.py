@@ -12,6 +12,8 @@ from torchpace.kernels.layers.windows import Filter, Pass, divide_up
 from torchpace.kernels.layers.winograd import POINTS, Patches, cut_into_patches
 
 _L2_BYTES = 384 << 10  # what a thread may expect to stay in its own cache
+_SHARED_BYTES = 8 << 20
+_FEW_WEIGHTS = 1 << 13
 _MOST_IN_A_SLAB = 1 << 20  # of registers and of table entries, which keeps offsets in 32 bits
 _MOST_COPIED_WEIGHTS = 1 << 20  # over all threads
 
@@ -27,24 +29,31 @@ def plan_for(layer: Filter, kind: Pass, winograd: bool, images: int, threads: in
     positions = layer.window.outputs
     # With many weights, a slab needs enough rows to be worth reading them again.
     rows = 384 if winograd else min(256, layer.weights // 128)
-    wanted = max(_L2_BYTES // (BYTES * layer.elements), divide_up(rows, positions))
+    wanted = max(_L2_BYTES // (BYTES * layer.elements), divide_up(rows, positions), 1)
     entries = max(layer.window.inputs, positions) * layer.window.taps
-    most = max(1, min(wanted, _MOST_IN_A_SLAB // max(layer.elements, entries)))
-    may_part = (
-        kind is not Pass.WEIGHTS or winograd or layer.weights * threads <= _MOST_COPIED_WEIGHTS
-    )
+    limit = max(1, _MOST_IN_A_SLAB // max(layer.elements, entries))
+    most, summing = min(wanted, limit), kind is Pass.WEIGHTS
+    # A shared slab has every thread's cache, and each costs two barriers.
+    roomy = 0 if summing and winograd else _SHARED_BYTES // (BYTES * layer.elements)
+    most_shared = max(most, min(wanted * threads, limit, roomy))
+    may_part = not summing or winograd or layer.weights * threads <= _MOST_COPIED_WEIGHTS
+    # So few weights give a team too little to share, and it is better that some threads idle.
+    may_idle = summing and not winograd and layer.weights <= _FEW_WEIGHTS
     work, tables, done = [], Tables(), 0
     while done < images:
         left = divide_up(images - done, WIDTH)
         # Sharing a slab moves it between the cores' caches, so threads part wherever they can.
-        apart = may_part and left >= threads and 4 * (left // threads) * positions >= rows
-        at_once = threads if apart else 1
-        blocks = left // at_once // divide_up(left // at_once, most)
+        parts = min(left, threads) if may_idle and max(threads / 4, 2) <= left <= roomy else threads
+        apart = parts * (may_part and left >= parts and 4 * (left // parts) * positions >= rows)
+        at_once = apart or 1
+        blocks = left // at_once // divide_up(left // at_once, most if apart else most_shared)
         batch = range(done, min(images, done + (left - left % (blocks * at_once)) * WIDTH))
         work.append(_slabs(layer, kind, winograd, batch, blocks, apart, threads, tables))
         done = batch.stop
-    scratch_bytes = max(slabs.own_start + threads * slabs.own_step for slabs in work)
-    copies = threads if any(slabs.weight_step for slabs in work) else 1
+    scratch_bytes = max(
+        slabs.own_start + (slabs.apart or threads) * slabs.own_step for slabs in work
+    )
+    copies = max((slabs.apart or threads) if slabs.weight_step else 1 for slabs in work)
     return Plan(work, scratch_bytes, copies, tables)
 
 
@@ -54,7 +63,7 @@ def _slabs(
     winograd: bool,
     batch: range,
     blocks: int,
-    apart: bool,
+    apart: int,
     threads: int,
     tables: Tables,
 ) -> Slabs:

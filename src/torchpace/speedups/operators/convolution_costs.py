@@ -1,12 +1,14 @@
 """Which way to compute a convolution, estimated from its shape so that every run chooses alike.
 
-The prices are least-squares fits to timings of some 300 layers on AVX2.
+The prices are least-squares fits to timings of some 300 layers on two Zen 3 cores. The
+correction for larger teams is from 33 layers on 4 and 16 cores of a Sapphire Rapids Xeon.
 """
 
 import math
 from typing import NamedTuple
 
 from torchpace.kernels.layers.windows import Filter, Pass, divide_up
+from torchpace.speedups.operators.products import amd_cpu
 
 _MOST_TABLE_ENTRIES = 1 << 17
 _MOST_IMAGE_ELEMENTS = 1 << 21
@@ -14,6 +16,8 @@ _MOST_COPIED_WEIGHTS = 1 << 25  # by Winograd's method, over all threads
 _CACHED_ELEMENTS = 1 << 15  # of one image, if a block of them is to stay near a core
 # Our estimate must be under this share of stock's, and further under where we have not measured.
 _MARGIN = {8: 0.9, 16: 0.75}
+# Our kernels gain less from each thread beyond these than stock ones do.
+_FITTED_THREADS, _CROWD_SHARE, _CROWD_US = 2, 0.025, 1.25
 
 
 class Prices(NamedTuple):
@@ -82,16 +86,19 @@ def choose(layer: Filter, kind: Pass, images: int, threads: int, width: int) -> 
     times_us = {False: time_us(prices, products, uncached, lanes)}
 
     copies = threads if kind is Pass.WEIGHTS else 1
-    if suits_winograd(layer) and copies * layer.weights <= _MOST_COPIED_WEIGHTS:
+    gains = width == 8 or amd_cpu()  # beside a Xeon's two AVX-512 units, its transforms are slow
+    if gains and suits_winograd(layer) and copies * layer.weights <= _MOST_COPIED_WEIGHTS:
         patches = lanes * math.prod(divide_up(axis.outputs, 2) for axis in window)
         patches = _padded(patches, 3 * width * threads)
         products, transforms = 16 * patches * pairs, patches * (layer.inputs + layer.outputs)
         times_us[True] = time_us(_WINOGRAD[kind], products, transforms, lanes, copies)
 
     winograd = min(times_us, key=times_us.__getitem__)
-    if times_us[winograd] > _MARGIN[width] * stock_us:
+    crowd = max(threads - _FITTED_THREADS, 0)
+    ours_us = times_us[winograd] * (1 + _CROWD_SHARE * crowd) + _CROWD_US * crowd
+    if ours_us > _MARGIN[width] * stock_us:
         return None
-    return Choice(winograd, stock_us - times_us[winograd])
+    return Choice(winograd, stock_us - ours_us)
 
 
 def suits_winograd(layer: Filter) -> bool:
