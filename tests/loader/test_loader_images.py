@@ -1,5 +1,7 @@
 """Recognised datasets, and `batch_transform`."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -103,3 +105,21 @@ def test_a_folder_of_images(tmp_path):
     (tmp_path / "0" / "0.jpg").write_bytes(b"not an image")
     with pytest.raises(OSError, match="0.jpg"):
         list(torchpace.DataLoader(folder, 4))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_many_cores_decode_in_processes_and_give_the_same_batches(tmp_path, monkeypatch):
+    (tmp_path / "class").mkdir()
+    for number, pixels in enumerate(torch.randint(256, (12, 20, 20, 3), dtype=torch.uint8)):
+        Image.fromarray(pixels.numpy()).save(tmp_path / "class" / f"{number}.jpg")
+    folder = datasets.ImageFolder(tmp_path, T.Compose([T.RandomResizedCrop(12), NORMALISE]))
+
+    def epoch(cores):
+        monkeypatch.setattr("torchpace.data.loading.process_crew.cores_for_loading", lambda: cores)
+        options = {"generator": torch.Generator().manual_seed(0), "multiprocessing_context": "fork"}
+        loader = torchpace.DataLoader(folder, 4, num_workers=5, **options)
+        return list(loader), loader.plan
+
+    (few, on_few), (many, on_many) = epoch(4), epoch(16)
+    assert "process" not in on_few and on_many == "5 processes"
+    torch.testing.assert_close(many, few, rtol=0, atol=0)

@@ -14,7 +14,7 @@ from torchpace.data.loading.crew import Crew, Settings
 from torchpace.data.loading.fetcher import Fetcher
 from torchpace.data.loading.job import Job
 from torchpace.data.loading.obstacles import PICKLING_ERRORS, obstacle_to_processes
-from torchpace.data.loading.pacing import most_workers
+from torchpace.data.loading.pacing import cores_for_loading, most_workers
 from torchpace.data.loading.processes import ProcessPool, WorkerDied
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.seeding import Seeder
@@ -23,6 +23,7 @@ from torchpace.data.transfer.packing import compact
 from torchpace.data.transfer.parcel import PrivateParcel
 
 _FORK_S, _SPAWN_S = 0.05, 3.0  # about what starting a worker costs
+_MOST_DECODING_THREADS = 4
 _MANY_TENSORS, _WORTH_COMPACTING_BYTES = 10_000, 128 << 20
 _MOST_COPIED_OBJECTS, _MOST_COPIED_BYTES = 1_000_000, 512 << 20
 
@@ -31,11 +32,28 @@ def new_crew(fetcher: Fetcher, settings: Settings, seed: int) -> Crew:
     kind = fetcher.source.collation.workers
     if kind == "auto":
         expects_processes = settings.num_workers and settings.worker_init_fn
-        kind = "threads" if fetcher.is_compiled and not expects_processes else "processes"
+        needs_processes = expects_processes or _outgrows_threads(fetcher, settings)
+        kind = "threads" if fetcher.is_compiled and not needs_processes else "processes"
     in_processes = kind == "processes" and settings.num_workers != 0
     crew = (ProcessCrew if in_processes else Crew)(fetcher, settings, seed)
     crew.begin()
     return crew
+
+
+def _outgrows_threads(fetcher: Fetcher, settings: Settings) -> bool:
+    """PIL holds the GIL for about a quarter of an image's time."""
+    cores = cores_for_loading()
+    has_many = min(settings.num_workers or cores, cores) > _MOST_DECODING_THREADS
+    forks = _context_for(settings).get_start_method() == "fork"
+    may_have_children = not multiprocessing.current_process().daemon
+    return fetcher.reads_files and has_many and forks and may_have_children
+
+
+def _context_for(settings: Settings) -> Any:
+    return settings.context or multiprocessing.get_context(
+        multiprocessing.get_start_method(allow_none=True)
+        or multiprocessing.get_all_start_methods()[0]
+    )
 
 
 class ProcessCrew(Crew):
@@ -43,10 +61,7 @@ class ProcessCrew(Crew):
 
     def __init__(self, fetcher: Fetcher, settings: Settings, seed: int) -> None:
         super().__init__(fetcher, settings, seed)
-        self._context = settings.context or multiprocessing.get_context(
-            multiprocessing.get_start_method(allow_none=True)
-            or multiprocessing.get_all_start_methods()[0]
-        )
+        self._context = _context_for(settings)
         self._method = self._context.get_start_method()
         self._snapshot: Snapshot | None = None  # of the dataset, while anyone works on a copy
         self._our_copy: Snapshot | None = None  # of the copy that this process works on

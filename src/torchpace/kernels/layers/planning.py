@@ -50,9 +50,7 @@ def plan_for(layer: Filter, kind: Pass, winograd: bool, images: int, threads: in
         batch = range(done, min(images, done + (left - left % (blocks * at_once)) * WIDTH))
         work.append(_slabs(layer, kind, winograd, batch, blocks, apart, threads, tables))
         done = batch.stop
-    scratch_bytes = max(
-        slabs.own_start + (slabs.apart or threads) * slabs.own_step for slabs in work
-    )
+    scratch_bytes = max(each.own_start + (each.apart or threads) * each.own_step for each in work)
     copies = max((slabs.apart or threads) if slabs.weight_step else 1 for slabs in work)
     return Plan(work, scratch_bytes, copies, tables)
 

@@ -18,6 +18,7 @@ _CACHED_ELEMENTS = 1 << 15  # of one image, if a block of them is to stay near a
 _MARGIN = {8: 0.9, 16: 0.75}
 # Our kernels gain less from each thread beyond these than stock ones do.
 _FITTED_THREADS, _CROWD_SHARE, _CROWD_US = 2, 0.025, 1.25
+_MAP_US, _MAP_PRODUCT_PS = 0.14, 250
 
 
 class Prices(NamedTuple):
@@ -73,6 +74,9 @@ def choose(layer: Filter, kind: Pass, images: int, threads: int, width: int) -> 
     products: float = images * window.outputs * window.taps * pairs
     prices = (_STOCK_DEPTHWISE if layer.depthwise else _STOCK)[kind]
     stock_us = time_us(prices, products, products / window[-1].outputs * 8 / width, images)
+    too_wide = window[-1].taps > min(3, window[-1].inputs)
+    if layer.depthwise and kind is Pass.WEIGHTS and too_wide:  # oneDNN goes one map at a time
+        stock_us += _MAP_US * images * layer.outputs + _MAP_PRODUCT_PS * products / threads / 1e6
 
     lanes = _padded(images, width)
     turned = not layer.depthwise and kind is Pass.INPUTS
