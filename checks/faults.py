@@ -110,17 +110,11 @@ def attempt(one, folder):
     return [f"{fault}\n{log.read_text()[-1500:]}" for fault in faults[:1]] + faults[1:]
 
 
-def kills_pythons_own_cleaner(one):
-    """Plain `python` then leaves the semaphores of torch's spawned loader behind too."""
-    return (one.kind, one.victim, one.signal) == ("spawn", "the group", signal.SIGKILL)
-
-
-def faults_of_folder(folder, pair):
-    faults, excused = [], any(map(kills_pythons_own_cleaner, pair))
+def faults_of_folder(folder):
+    faults = []
     for name in os.listdir("/dev/shm"):
         os.unlink(f"/dev/shm/{name}")
-        if not (excused and name.startswith("sem.mp-")):
-            faults.append(f"leaked /dev/shm/{name}")
+        faults.append(f"leaked /dev/shm/{name}")
     if (folder / "notes.txt").read_text() != "the user's":
         faults.append("damaged file")
     for launch in folder.rglob(LAUNCH_FILE):
@@ -144,7 +138,7 @@ def main(tries=100, seed=0):
             )
         for number in range(0, tries, 2):
             pair = [drawn(number + each, draw) for each in range(2)]
-            faults = sum(pool.map(attempt, pair, [folder] * 2), []) + faults_of_folder(folder, pair)
+            faults = sum(pool.map(attempt, pair, [folder] * 2), []) + faults_of_folder(folder)
             failed += bool(faults)
             print(*(pair if faults else [f"ok: {number + 2}"]), *faults, sep="\n", flush=True)
         subprocess.run(["umount", "--lazy", folder / "full"], check=True)

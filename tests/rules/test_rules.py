@@ -494,6 +494,12 @@ def test_wrong_results_come_first_and_then_the_largest_gain():
     ]
 
 
+def test_samples_a_second_hold_when_a_kill_lost_the_last_tallies():
+    log = process(tally(tallies.BATCHES, 21, 21 * 64))
+    del log.all(schema.Usage)[3:]
+    assert job(log).steps.samples_per_s == pytest.approx(640)
+
+
 def test_steps_leave_out_evaluation_and_epoch_starts():
     steps = job(process(Part(FORWARD, 0.3, EVALUATION), Part(NEXT, 0.2, EPOCH_START))).steps
     assert (steps.count, steps.mean_s) == (100, pytest.approx(0.05))

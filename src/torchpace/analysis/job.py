@@ -11,7 +11,7 @@ from torchpace.analysis.process import ProcessRun, Total
 from torchpace.analysis.profile import PHASES, Profile
 from torchpace.recording import notes, schema, tallies
 from torchpace.recording.reader import Recording
-from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Window
+from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Usage, Window
 
 Record = TypeVar("Record")
 _FEWEST_HITS = 20
@@ -231,10 +231,21 @@ def _steps(trainers: list[ProcessRun]) -> Steps:
         return Steps(0, None, phases, "time", None)
     mean_s = sum(trainer.training_s for trainer in trainers) / count
     source = trainers[0].source or 0
-    all_steps = sum(window.marks[source] for t in trainers for window in t.log.all(Window))
-    samples_per_step = sum(_samples(trainer).total for trainer in trainers) / all_steps
+    tallied_steps = sum(_tallied_steps(trainer, source) for trainer in trainers)
+    samples_per_step = sum(_samples(trainer).total for trainer in trainers) / (tallied_steps or 1)
     rate = samples_per_step / mean_s * _side_by_side(trainers) if mean_s else 0
     return Steps(count // len(trainers), mean_s, phases, schema.STEP_SOURCES[source], rate or None)
+
+
+def _tallied_steps(trainer: ProcessRun, source: int) -> int:
+    """A process that was killed has written later steps than tallies."""
+    until_s = max((usage.time_s for usage in trainer.log.all(Usage)), default=0)
+    steps, start_s = 0, 0.0
+    for window in trainer.log.all(Window):
+        part = (until_s - start_s) / (window.end_s - start_s or 1)
+        steps += round(window.marks[source] * (1 if window.end_s <= until_s else max(part, 0)))
+        start_s = window.end_s
+    return steps
 
 
 def all_reduce_wait_s(trainer: ProcessRun) -> float:

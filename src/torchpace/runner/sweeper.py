@@ -1,17 +1,22 @@
 """Finds what is left of a job on Linux, by the settings in each process's environment.
 
 Run as a script, it waits beside the launcher, and ends the job if the launcher is killed: the
-parent-death signal reaches only the first process, and not the ranks that it started.
+parent-death signal reaches only the first process, and not the ranks that it started. However the
+job ends, it then removes the shared memory that a killed process had no time to register.
 """
 
 import contextlib
 import os
 import signal
 import sys
+import time
+from stat import S_ISREG
 
 # These remove the job's shared memory and semaphores once it is gone, and then exit.
 CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 _MOST_SWEEPS = 100
+_CLEANERS_WAIT_S = 2.0
+_COUNT_BYTES = 64  # where torch counts the users of a file that is shared by its name
 
 
 def processes_of(mark: str, spared: tuple[str, ...] = CLEANERS) -> list[int]:
@@ -40,13 +45,55 @@ def _has(pid: str, mark: str, spared: tuple[str, ...]) -> bool:
     return not any(cleaner in command for cleaner in spared)
 
 
-if __name__ == "__main__" and not sys.stdin.read():  # the launcher says when it ends in order
-    for _ in range(_MOST_SWEEPS):
-        if not (left := processes_of(sys.argv[1])):
-            break
-        signal_all(left, signal.SIGKILL)
-    signal_all(processes_of(sys.argv[1], spared=()), signal.SIGCONT)  # `tune` suspends cleaners too
+def abandoned(since: float, folder: str = "/dev/shm") -> list[str]:
+    """torch's half-made files and Python's semaphores, if they are new and nothing uses them."""
+    names = os.listdir(folder) if os.access(folder, os.R_OK) else []
+    paths = (os.path.join(folder, n) for n in names if n.startswith(("torch_", "sem.mp-")))
+    return [path for path in paths if _is_abandoned(path, since)]
+
+
+def _is_abandoned(path: str, since: float) -> bool:
+    import fcntl
+
+    try:
+        status = os.lstat(path)
+        if status.st_uid != os.geteuid() or status.st_ctime < since or not S_ISREG(status.st_mode):
+            return False
+        with open(path, "rb") as file:
+            # Refused while any process has it open or mapped, even one in another container.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            return "/sem." in path or not any(file.read(_COUNT_BYTES))
+    except OSError:
+        return False
+
+
+def _end_job(mark: str, scratch: list[str]) -> None:
     import shutil
 
-    for scratch in sys.argv[2:]:
-        shutil.rmtree(scratch, ignore_errors=True)
+    for _ in range(_MOST_SWEEPS):
+        if not (left := processes_of(mark)):
+            break
+        signal_all(left, signal.SIGKILL)
+    signal_all(processes_of(mark, spared=()), signal.SIGCONT)  # `tune` suspends cleaners too
+    for folder in scratch:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _wait_and_sweep(mark: str, scratch: list[str]) -> None:
+    signal.signal(signal.SIGIO, signal.SIG_IGN)  # sent when another opens a file that we lease
+    began = time.time() - 0.1  # the job may have started before this interpreter had
+    ended_in_order = bool(sys.stdin.read())
+    if not ended_in_order:
+        _end_job(mark, scratch)
+    if not ended_in_order or abandoned(began):
+        until = time.monotonic() + _CLEANERS_WAIT_S
+        time.sleep(0.1)  # a dying process loses its environment before its files
+        while processes_of(mark, spared=()) and time.monotonic() < until:
+            time.sleep(0.02)
+        for path in abandoned(began):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
+
+
+if __name__ == "__main__":
+    _wait_and_sweep(sys.argv[1], sys.argv[2:])
