@@ -15,11 +15,6 @@ BYTES = torch.randint(256, (6, 3, 12, 16), generator=torch.Generator().manual_se
 RANDOM = v1.Compose([v1.RandomCrop(12, 4), v1.ColorJitter(0.5), v1.ToTensor()])
 
 
-@pytest.fixture(autouse=True)
-def same_images_every_run():
-    torch.manual_seed(0)
-
-
 def seeded(seed=0):
     return torch.Generator().manual_seed(seed)
 

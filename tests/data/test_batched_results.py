@@ -65,11 +65,6 @@ FIXED = {
 }
 
 
-@pytest.fixture
-def same_images_every_run():
-    torch.manual_seed(0)
-
-
 @st.composite
 def batches(draw):
     shape = 2, draw(st.sampled_from([3, 1])), draw(st.integers(5, 40)), draw(st.integers(5, 40))
@@ -164,7 +159,7 @@ def test_drawn_parameters_are_applied_as_torchvision_would(transform):
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 70), (70, 1), (2, 3), (300, 17)])
 @pytest.mark.parametrize("channels", [2, 13])
-def test_unusual_shapes(size, channels, same_images_every_run):
+def test_unusual_shapes(size, channels):
     images = torch.rand(2, *size, channels).permute(0, 3, 1, 2)
     pipeline = v2.Compose(
         [
@@ -193,7 +188,7 @@ def seeded(images):
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
-def test_other_floats_keep_their_dtype_and_get_the_same_draws(dtype, same_images_every_run):
+def test_other_floats_keep_their_dtype_and_get_the_same_draws(dtype):
     images = torch.rand(24, 3, 20, 20).to(dtype)
     expected = seeded(images.float()).to(dtype)
     torch.testing.assert_close(
@@ -201,7 +196,7 @@ def test_other_floats_keep_their_dtype_and_get_the_same_draws(dtype, same_images
     )
 
 
-def test_gradients_reach_the_images(same_images_every_run):
+def test_gradients_reach_the_images():
     images = torch.rand(24, 3, 20, 20, requires_grad=True)
     seeded(images).sum().backward()
     assert images.grad.isfinite().all() and images.grad.flatten(1).any(1).all()
@@ -219,7 +214,7 @@ def test_cuda_matches_the_cpu():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", FIXED)
-def test_each_transform_on_cuda_without_waiting_for_it(name, same_images_every_run):
+def test_each_transform_on_cuda_without_waiting_for_it(name):
     make, levels = FIXED[name]
     transform, images = make(v2), torch.randint(256, (4, 3, 23, 31), dtype=torch.uint8)
     for batch in images, images / 255:

@@ -112,9 +112,19 @@ def test_frozen_parts(same_as_loop, frozen, batch):
     assert same_as_loop(model, torch.randn(batch, 2, 12, 12)).reason is None
 
 
-def test_a_first_layer_over_tokens(same_as_loop):
-    model = nn.Sequential(nn.Linear(5, 9), nn.ReLU(), nn.Linear(9, 2))
-    assert same_as_loop(model, torch.randn(BATCH, 3, 5)).evaluator == "kernels"
+@given(
+    batch=st.integers(LANES // 2, 2 * LANES + 1),
+    tokens=st.lists(st.integers(1, 5), min_size=1, max_size=2),
+    widths=two(3, 20),
+    bias=st.booleans(),
+)
+def test_layers_over_tokens(same_as_loop, batch, tokens, widths, bias):
+    inner = nn.LayerNorm(widths[1], bias=bias), nn.ReLU(), nn.Linear(widths[1], 2, bias)
+    model, inputs = (
+        nn.Sequential(nn.Linear(*widths), *inner),
+        torch.randn(batch, *tokens, widths[0]),
+    )
+    assert same_as_loop(model, inputs, tolerance=1e-4).evaluator == "kernels"
 
 
 def test_a_layer_wider_than_a_panel(same_as_loop):

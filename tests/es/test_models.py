@@ -119,7 +119,10 @@ def test_other_precisions_take_the_path_of_a_gpu(same_as_loop, dtype, tolerance)
     assert same_as_loop(model, inputs, tolerance=tolerance).evaluator == "batched"
 
 
-def test_noise_from_torchs_generator_as_on_a_gpu(same_as_loop, monkeypatch):
+@pytest.mark.parametrize("room", [0, 1 << 20], ids=["drawn again", "kept"])
+def test_noise_from_torchs_generator_as_on_a_gpu(same_as_loop, monkeypatch, room):
+    monkeypatch.setattr("torchpace.es.noise.room_on", lambda device: room)
+    monkeypatch.setattr("torchpace.es.noise._MOST_PAIRS_A_LAUNCH", 32)
     monkeypatch.setattr("torchpace.es.noise._by_kernel", lambda tensor: False)
     model, inputs = nn.Linear(6, 1).double(), torch.randn(20, 6).double()
     assert same_as_loop(model, inputs, population=150).evaluator == "batched"

@@ -494,6 +494,22 @@ def test_wrong_results_come_first_and_then_the_largest_gain():
     ]
 
 
+def test_work_in_forked_workers_is_named_by_its_transform():
+    blurring = (library("multiprocessing.process", "BaseProcess.run"), GET_ITEM[0])
+    blurring += (library("torchvision.transforms.transforms", "Blur.forward"),)
+    fetching = note(notes.LOADER_WORKER, 1), tally(tallies.FETCH, 100, 9), Part(blurring, 1.0)
+    working = process(*fetching, pid=2, source=None, fills=False)
+    found = diagnose(job(process(Part(NEXT, 0.7), loader(workers=1), cores=1), working))
+    assert [each.evidence for each in found if each.rule == "slow-samples"] == ["Blur 70%"]
+
+
+def test_the_gpus_load_leaves_out_readings_that_lag_or_come_after_the_loop():
+    loads = gpu_loads(0.9)
+    for time_s in (1.1, 1.6, 11.5):
+        loads.add(schema.GpuLoad(time_s, 0, "", 0.0, 0))
+    assert job(process(Gpu(0, "", "A100", 8, 1, False)), loads).gpu_load == pytest.approx(0.9)
+
+
 def test_samples_a_second_hold_when_a_kill_lost_the_last_tallies():
     log = process(tally(tallies.BATCHES, 21, 21 * 64))
     del log.all(schema.Usage)[3:]

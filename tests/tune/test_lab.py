@@ -6,7 +6,8 @@ import pytest
 
 from torchpace.runner.command import parse_command
 from torchpace.trial.clock import clock_of
-from torchpace.tune.lab import PYTHON, Lab, Setup
+from torchpace.tune.lab import PYTHON, Failed, Lab, Setup
+from torchpace.tune.pace import Pace
 from torchpace.tune.sandbox import find_sandbox
 from torchpace.tune.trial import OUT_OF_MEMORY, Trial
 
@@ -43,6 +44,26 @@ def test_ranks_are_timed_together_and_running_out_of_memory_is_only_a_result(tmp
     assert (stock.processes, stock.facts.epoch_steps, stock.losses[0][0]) == (2, 500, 4)
     assert (larger.processes, larger.facts.epoch_steps, larger.losses[0][0]) == (2, 100, 20)
     assert too_large.reason == OUT_OF_MEMORY
+
+
+@pytest.mark.parametrize(
+    ("error", "waves"),
+    [
+        ("CUDA out of memory", [2, 1, 1, 2, 1, 1]),
+        ("CUDA-capable device(s) is/are busy or unavailable", [2, 1, 1, 1, 1]),
+        ("KeyError", [2, 2]),
+    ],
+)
+def test_a_trial_that_others_crowd_off_the_gpu_is_run_again_alone(tmp_path, error, waves):
+    lab, seen = Lab(None, None, tmp_path, 1000, 1, str), []
+
+    def wave(setups, *_):
+        seen.append(len(setups))
+        return [Failed("it failed", error) if setups[1:] else Pace(1)] * len(setups)
+
+    lab.room, lab._wave = 2, wave
+    results = lab.measure([PYTHON] * 4)
+    assert seen == waves and [type(each) for each in results] == [Pace if waves[2:] else Failed] * 4
 
 
 TURNS = """

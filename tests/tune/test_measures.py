@@ -60,6 +60,12 @@ def test_warm_up_lone_pauses_and_evaluation_are_left_out():
     assert pace.one_off_s == pytest.approx(4.9 + 0.2 + 1.9)
 
 
+def test_a_pause_shows_in_a_gpus_long_stretches():
+    usual, paused = [Stretch(3, 0.25, 25, 250)], [Stretch(3, 0.7, 10, 100)]
+    pace = Window(0.75).pace([first_step() + 2 * usual + paused + 3 * usual], has_ended=False)
+    assert pace.step_s == pytest.approx(0.01)
+
+
 def test_workers_that_deliver_in_bursts_are_not_timed_between_two():
     burst = [*steps(7, 0.3), *steps(1, 5.9)]
     log = first_step(workers=8) + burst * 6

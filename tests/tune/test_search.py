@@ -100,6 +100,15 @@ def test_a_lower_precision_is_never_called_rounding(name, kind):
     assert tuning.loss.kind == tuning.kept[0].loss.kind == kind
 
 
+@pytest.mark.parametrize(("batch_size", "kind"), [(8, "rounding"), (32, "changed")])
+def test_stocks_spread_judges_only_trials_of_stocks_batch_size(batch_size, kind):
+    def effect(plan):
+        losses = [(rows, loss + 1e-7 * len(plan)) for rows, loss in FALLING]
+        return {"speedup": 2 ** len(plan), "losses": losses, "facts": Facts(batch_size=batch_size)}
+
+    assert tuned(SimulatedLab(effect), [change("a")]).kept[0].loss.kind == kind
+
+
 @pytest.mark.parametrize(("compile_s", "is_kept"), [(40, True), (4000, False)])
 def test_compiling_has_to_pay_back(compile_s, is_kept):
     effect = lambda plan: {"speedup": 2, "one_off_s": compile_s} if plan else 1  # noqa: E731

@@ -19,6 +19,8 @@ def test_only_what_nothing_can_use_is_abandoned(tmp_path):
         "sem.mp-mapped": b"\1" * 32,
         "torch_counted_and_on_its_way": b"\1" + bytes(99),
         "the_users": b"",
+        f"__KMP_REGISTERED_LIB_{os.getpid()}_0": b"alive",
+        "__KMP_REGISTERED_LIB_99999999_0": b"dead",
     }
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
@@ -27,7 +29,7 @@ def test_only_what_nothing_can_use_is_abandoned(tmp_path):
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     with mapped, (tmp_path / "torch_open").open("rb"):
         found = {os.path.basename(path) for path in abandoned(0, str(tmp_path))}
-    assert found == {"torch_half_made", "sem.mp-closed"}
+    assert found == {"torch_half_made", "sem.mp-closed", "__KMP_REGISTERED_LIB_99999999_0"}
     assert abandoned(time.time() + 10, str(tmp_path)) == []
 
 

@@ -116,14 +116,20 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
     return lane_by_lane(lambda builder, a, b: _if_greater(builder, a, b, a, b), a, b)
 
 
-@intrinsic
-def floats(typing: Any, address: Any) -> Any:
-    """A pointer to float32s, from an address such as `tensor.data_ptr()`."""
+def pointer_to(element: Any) -> Any:
+    """For kernels, from an address such as `tensor.data_ptr()` to a pointer to such elements.
+
+    Unlike an array, a pointer costs nothing to pass from function to function.
+    """
+    kind = types.CPointer(element)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(FLOATS))
+        return builder.inttoptr(values[0], context.get_value_type(kind))
 
-    return FLOATS(types.intp), generate
+    return intrinsic(lambda typing, address: (kind(types.intp), generate))
+
+
+floats = pointer_to(types.float32)
 
 
 @intrinsic

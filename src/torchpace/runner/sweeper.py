@@ -16,6 +16,8 @@ from stat import S_ISREG
 CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 _MOST_SWEEPS = 100
 _CLEANERS_WAIT_S = 2.0
+_SEMAPHORE, _OPENMP = "sem.mp-", "__KMP_REGISTERED_LIB_"
+_KINDS = "torch_", _SEMAPHORE, _OPENMP
 _COUNT_BYTES = 64  # where torch counts the users of a file that is shared by its name
 
 
@@ -46,23 +48,26 @@ def _has(pid: str, mark: str, spared: tuple[str, ...]) -> bool:
 
 
 def abandoned(since: float, folder: str = "/dev/shm") -> list[str]:
-    """torch's half-made files and Python's semaphores, if they are new and nothing uses them."""
+    """Files of those kinds that are new, and that nothing uses."""
     names = os.listdir(folder) if os.access(folder, os.R_OK) else []
-    paths = (os.path.join(folder, n) for n in names if n.startswith(("torch_", "sem.mp-")))
+    paths = (os.path.join(folder, n) for n in names if n.startswith(_KINDS))
     return [path for path in paths if _is_abandoned(path, since)]
 
 
 def _is_abandoned(path: str, since: float) -> bool:
     import fcntl
 
+    name = os.path.basename(path)
     try:
         status = os.lstat(path)
         if status.st_uid != os.geteuid() or status.st_ctime < since or not S_ISREG(status.st_mode):
             return False
+        if name.startswith(_OPENMP):  # then come a pid and a user
+            return not os.path.exists(f"/proc/{name.split('_')[-2]}")
         with open(path, "rb") as file:
             # Refused while any process has it open or mapped, even one in another container.
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            return "/sem." in path or not any(file.read(_COUNT_BYTES))
+            return name.startswith(_SEMAPHORE) or not any(file.read(_COUNT_BYTES))
     except OSError:
         return False
 

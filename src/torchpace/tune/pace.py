@@ -11,7 +11,7 @@ from torchpace.tune.losses import Losses
 _FEWEST_STEPS, _FEWEST_LONG_STEPS = 4, 2
 _CHECKED_SAMPLES = 32  # which `sample-cache` makes again in the second epoch
 _WARM_UP_SHARE = 0.25  # of the window
-_PAUSE_RATIO, _PAUSE_S, _MOST_LONE_PAUSES = 3, 0.15, 2
+_PAUSE_STEPS, _PAUSE_S, _MOST_LONE_PAUSES = 2, 0.15, 2
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,8 @@ def _after_lone_pauses(stretches: list[Stretch], has_ended: bool) -> list[Stretc
     if not stretches:
         return []
     usual_s = statistics.median_low(each.seconds for each in stretches)
-    longest_s = max(_PAUSE_RATIO * usual_s, usual_s + _PAUSE_S)
+    step_s = statistics.median_low(each.seconds / (each.steps or 1) for each in stretches)
+    longest_s = usual_s + max(_PAUSE_STEPS * step_s, _PAUSE_S)
     pauses = [at for at, each in enumerate(stretches) if each.seconds > longest_s]
     if len(pauses) > _MOST_LONE_PAUSES:
         return stretches[pauses[0] + 1 :]

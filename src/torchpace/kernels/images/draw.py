@@ -1,4 +1,7 @@
-"""Draw each image's parameters for a pipeline, and write the table that `execute` runs."""
+"""Draw each image's parameters for a pipeline, and write the table that `execute` runs.
+
+`a` is a step's arguments, which `program` lists.
+"""
 
 import math
 from typing import Any
@@ -70,9 +73,73 @@ def _misfits(table: Any, place: float, channels: int) -> bool:
 
 
 @routine
+def _draw_frame(state: Any, table: Any, a: Any, image: Any, address: int) -> int:
+    """Padding, then a crop."""
+    row, second = v.doubles_at(address), v.doubles_at(address + 8 * t.ROW)
+    channels, height, width = image[1], image[2], image[3]
+    left, top, right, bottom = a[0], a[1], a[2], a[3]
+    tall, wide = height + top + bottom, width + left + right
+    new_height, new_width = (a[6], a[7]) if a[6] else (tall, wide)
+    short_y, short_x = max(new_height - tall, 0.0), max(new_width - wide, 0.0)
+    if a[8] == p.AT_CENTRE:
+        top, bottom = short_y // 2, (short_y + 1) // 2
+        left, right = short_x // 2, (short_x + 1) // 2
+        y, x = round((tall + short_y - new_height) / 2), round((wide + short_x - new_width) / 2)
+    elif a[8] == p.ANYWHERE and short_y + short_x:
+        return p.CROP_TOO_LARGE
+    else:
+        top, bottom = top + short_y, bottom + short_y
+        left, right = left + short_x, right + short_x
+        y = below(state, int(tall + 2 * short_y - new_height) + 1)
+        x = below(state, int(wide + 2 * short_x - new_width) + 1)
+    image[2], image[3] = new_height, new_width
+    padded = left + top + right + bottom > 0
+    _put(row, t.PAD, left, top, right, bottom, a[4], a[5])
+    _put(second if padded else row, t.CROP, float(y), float(x), new_height, new_width, 0.0, 0.0)
+    return p.WRONG_COUNT if _misfits(table, a[5], channels) else 1 + padded
+
+
+@routine
+def _draw_resize(state: Any, step: int, a: Any, image: Any, row: Any) -> int:
+    depth, height, width = image[p.DEPTH], image[2], image[3]
+    tall, wide, y, x = height, width, 0, 0
+    image[2], image[3] = a[4], a[5]
+    if step == p.RESIZED_CROP:
+        tall, wide = _random_box(state, a, height, width, 0)
+        y, x = below(state, height - tall + 1), below(state, width - wide + 1)
+        if tall < 0:
+            tall, wide = _central_box(height, width, min(a[2], a[3]), max(a[2], a[3]))
+            y, x = (height - tall) // 2, (width - wide) // 2
+    elif not a[4]:
+        image[2], image[3] = _fitted_size(height, width, int(a[0]), int(a[1]))
+    box = float(y), float(x), float(tall), float(wide)
+    _put(row, t.RESIZE, *box, float(image[2]), float(image[3]))
+    # Pillow always antialiases, and its nearest pixel is the exact one.
+    row[t.ARGUMENTS + 6] = max(a[6], t.NEAREST_EXACT) if depth == t.PIL else a[6]
+    row[t.ARGUMENTS + 7] = a[7] != 0 or depth == t.PIL
+    return 1 if min(tall, wide, image[2], image[3]) > 0 else p.NOTHING_LEFT
+
+
+@routine
+def _draw_jitter(state: Any, a: Any, channels: int, address: int) -> int:
+    """The four changes of colour, in a random order."""
+    count, done = 0, 0
+    for waiting in range(4, 0, -1):
+        skipped, change = below(state, waiting), 0
+        while skipped or done >> change & 1:
+            skipped, change = skipped - (~done >> change & 1), change + 1
+        done |= 1 << change
+        if not math.isnan(a[2 * change]) and (channels == 3 or change < 2):
+            factor = between(state, a[2 * change], a[2 * change + 1])
+            row = v.doubles_at(address + 8 * t.ROW * count)
+            count += _put(row, t.BRIGHTNESS + change, factor, 0.0, 0.0, 0.0, 0.0, 0.0)
+    return count
+
+
+@routine
 def _draw_step(state: Any, table: Any, step: int, a: Any, image: Any, address: int) -> int:
     """Write a step's rows and update `image`. Gives how many, or a negative PROBLEM."""
-    row, second = v.doubles_at(address), v.doubles_at(address + 8 * t.ROW)
+    row = v.doubles_at(address)
     depth, channels, height, width = image[p.DEPTH], image[1], image[2], image[3]
     if step == p.FLIP:
         return _put(row, t.FLIP, a[0], 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -87,47 +154,9 @@ def _draw_step(state: Any, table: Any, step: int, a: Any, image: Any, address: i
         row[t.OPERATION], out[8], out[9], out[10] = t.WARP, step == p.PERSPECTIVE, a[0], a[1]
         return p.WRONG_COUNT if _misfits(table, a[1], channels) else 1
     if step == p.FRAME:
-        left, top, right, bottom = a[0], a[1], a[2], a[3]
-        tall, wide = height + top + bottom, width + left + right
-        new_height, new_width = (a[6], a[7]) if a[6] else (tall, wide)
-        short_y, short_x = max(new_height - tall, 0.0), max(new_width - wide, 0.0)
-        if a[8] == p.AT_CENTRE:
-            top, bottom = short_y // 2, (short_y + 1) // 2
-            left, right = short_x // 2, (short_x + 1) // 2
-            y, x = round((tall + short_y - new_height) / 2), round((wide + short_x - new_width) / 2)
-        elif a[8] == p.ANYWHERE and short_y + short_x:
-            return p.CROP_TOO_LARGE
-        else:
-            top, bottom, left, right = (
-                top + short_y,
-                bottom + short_y,
-                left + short_x,
-                right + short_x,
-            )
-            y = below(state, int(tall + 2 * short_y - new_height) + 1)
-            x = below(state, int(wide + 2 * short_x - new_width) + 1)
-        image[2], image[3] = new_height, new_width
-        padded = left + top + right + bottom > 0
-        _put(row, t.PAD, left, top, right, bottom, a[4], a[5])
-        _put(second if padded else row, t.CROP, float(y), float(x), new_height, new_width, 0.0, 0.0)
-        return p.WRONG_COUNT if _misfits(table, a[5], channels) else 1 + padded
+        return _draw_frame(state, table, a, image, address)
     if step == p.RESIZE or step == p.RESIZED_CROP:
-        tall, wide, y, x = height, width, 0, 0
-        image[2], image[3] = a[4], a[5]
-        if step == p.RESIZED_CROP:
-            tall, wide = _random_box(state, a, height, width, 0)
-            y, x = below(state, height - tall + 1), below(state, width - wide + 1)
-            if tall < 0:
-                tall, wide = _central_box(height, width, min(a[2], a[3]), max(a[2], a[3]))
-                y, x = (height - tall) // 2, (width - wide) // 2
-        elif not a[4]:
-            image[2], image[3] = _fitted_size(height, width, int(a[0]), int(a[1]))
-        box = float(y), float(x), float(tall), float(wide)
-        _put(row, t.RESIZE, *box, float(image[2]), float(image[3]))
-        # Pillow always antialiases, and its nearest pixel is the exact one.
-        row[t.ARGUMENTS + 6] = max(a[6], t.NEAREST_EXACT) if depth == t.PIL else a[6]
-        row[t.ARGUMENTS + 7] = a[7] != 0 or depth == t.PIL
-        return 1 if min(tall, wide, image[2], image[3]) > 0 else p.NOTHING_LEFT
+        return _draw_resize(state, step, a, image, row)
     if step == p.ERASE:
         wide, tall = _random_box(state, a, width, height, 1)  # its ratio is height over width
         y, x = below(state, height - tall + 1), below(state, width - wide + 1)
@@ -154,17 +183,7 @@ def _draw_step(state: Any, table: Any, step: int, a: Any, image: Any, address: i
             image[1] = a[0]
         _put(row, t.GRAY, float(image[1]), 0.0, 0.0, 0.0, 0.0, 0.0)
         return int(channels == 3 or image[1] == 3)
-    count, done = 0, 0
-    for waiting in range(4, 0, -1):  # JITTER: the four changes in a random order
-        skipped, change = below(state, waiting), 0
-        while skipped or done >> change & 1:
-            skipped, change = skipped - (~done >> change & 1), change + 1
-        done |= 1 << change
-        if not math.isnan(a[2 * change]) and (channels == 3 or change < 2):
-            factor = between(state, a[2 * change], a[2 * change + 1])
-            row = v.doubles_at(address + 8 * t.ROW * count)
-            count += _put(row, t.BRIGHTNESS + change, factor, 0.0, 0.0, 0.0, 0.0, 0.0)
-    return count
+    return _draw_jitter(state, a, channels, address)
 
 
 @kernel
@@ -180,11 +199,8 @@ def draw(steps: Any, images: Any, table: Any, first_row: int, seed: int, report:
     for index in range(len(images)):
         image = v.integers_at(v.address_of(images) + 8 * p.IMAGE * index)
         row = v.doubles_at(address)
-        row[t.OPERATION], row[t.DEPTH], row[t.ARGUMENTS] = (
-            t.SOURCE,
-            image[p.DEPTH],
-            image[p.ADDRESS],
-        )
+        row[t.OPERATION], row[t.DEPTH] = t.SOURCE, image[p.DEPTH]
+        row[t.ARGUMENTS] = image[p.ADDRESS]
         for column in range(1, 7):
             row[t.ARGUMENTS + column] = image[column]
         address += 8 * t.ROW
@@ -201,11 +217,8 @@ def draw(steps: Any, images: Any, table: Any, first_row: int, seed: int, report:
                 row[t.ORDER] = p.MOST_ROWS * place + part
             count = _draw_step(state, constants, step, a, image, address)
             if count < 0:
-                report[p.PROBLEM], report[p.PROBLEM_STEP], report[p.PROBLEM_IMAGE] = (
-                    count,
-                    place,
-                    index,
-                )
+                report[p.PROBLEM] = count
+                report[p.PROBLEM_STEP], report[p.PROBLEM_IMAGE] = place, index
                 return
             address += 8 * t.ROW * count
             place += 1

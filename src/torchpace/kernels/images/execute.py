@@ -121,7 +121,7 @@ def execute(contents: bytes, first: int, end: int, pixels: bytes, source: int, o
         elif operation == t.BLUR:
             image = filters.blur(scratch, image, (2 * top + 1, 2 * left + 1), (a[3], a[2]), depth)
         elif operation == t.ERASE:
-            _erase(image, table, a, depth, v.integers_at(bookkeeping + views.SCRATCH_BYTES - 8))
+            _erase(image, table, a, depth, v.integers_at(bookkeeping + 8 * views.RANDOM_STATE))
         elif operation == t.GRAY:
             colour.to_gray(image, depth, is_v2)
             image = View(image.address, 4, int(a[0]), height, width, 0, image.pitch, 1)
@@ -132,6 +132,6 @@ def execute(contents: bytes, first: int, end: int, pixels: bytes, source: int, o
             colour.turn_hue(image, a[0], depth)
         elif operation >= t.BRIGHTNESS:
             colour.blend(image, operation, a[0], depth, is_v2)
-    for block in range(3):
+    for block in range(views.BLOCKS):
         views.release(scratch[2 * block])
     views.release(bookkeeping)

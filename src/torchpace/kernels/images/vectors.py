@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from torchpace.kernels.lanes import Vector, emit_call, emit_splat, llvm_vector
+from torchpace.kernels.lanes import Vector, emit_call, emit_splat, floats, llvm_vector, pointer_to
 
 LANES = 16  # pixels computed at once
 RUN = 8  # pixels moved at once; fewer than LANES, so that narrow images gain too
@@ -181,15 +181,8 @@ def total(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, _INT(0))
 
 
-def _pointer_to(element: Any, pointee: Any) -> Any:
-    define = _instruction(types.CPointer(element), _ADDRESS)
-    return define(lambda builder, address: builder.inttoptr(address, pointee.as_pointer()))
-
-
-bytes_at = _pointer_to(types.uint8, _BYTE)
-floats_at = _pointer_to(types.float32, _FLOAT)
-integers_at = _pointer_to(types.int64, ir.IntType(64))
-doubles_at = _pointer_to(types.float64, ir.DoubleType())
+bytes_at, floats_at = pointer_to(types.uint8), floats
+integers_at, doubles_at = pointer_to(types.int64), pointer_to(types.float64)
 
 
 @intrinsic

@@ -14,7 +14,10 @@ from torchpace.kernels.images.vectors import LANES, RUN, splat, store
 from torchpace.kernels.jit import routine
 
 SLACK = 4 * LANES  # floats that may be read or written past the end of scratch memory
-SCRATCH_BYTES = 8 * 8  # a block's address and size for each of three, then whose turn it is
+# `scratch` is int64s: an address and a size for each block, then these two.
+BLOCKS = 3
+_TURN, RANDOM_STATE = 2 * BLOCKS, 2 * BLOCKS + 1
+SCRATCH_BYTES = 8 * (RANDOM_STATE + 1)
 allocate = types.ExternalFunction("PyMem_RawCalloc", types.intp(types.intp, types.intp))
 allocate_unzeroed = types.ExternalFunction("PyMem_RawMalloc", types.intp(types.intp))
 release = types.ExternalFunction("PyMem_RawFree", types.void(types.intp))
@@ -50,8 +53,8 @@ def blank(scratch: Any, channels: int, height: int, width: int) -> View:
     """Room for an image. It ends the life of the last but one."""
     pitch = (width + RUN - 1) & -RUN
     plane = (height * pitch + 2 * LANES - 1) & -LANES
-    scratch[6] ^= 1
-    address = working_memory(scratch, scratch[6], channels * plane)
+    scratch[_TURN] ^= 1
+    address = working_memory(scratch, scratch[_TURN], channels * plane)
     return View(address, 4, channels, height, width, plane, pitch, 1)
 
 

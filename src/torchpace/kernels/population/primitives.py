@@ -7,18 +7,18 @@ from numba import types
 from numba.extending import intrinsic
 
 from torchpace.kernels.jit import helper
-from torchpace.kernels.lanes import REGISTER_WIDTH, lane_by_lane, load, maximum, prefetch, store
+from torchpace.kernels.lanes import (
+    REGISTER_WIDTH,
+    lane_by_lane,
+    load,
+    maximum,
+    pointer_to,
+    prefetch,
+    store,
+)
 
 LANES = max(2 * REGISTER_WIDTH, 16)
-
-
-@intrinsic
-def offsets(typing: Any, address: Any) -> Any:
-    """A pointer to int32s. Unlike an array, it costs nothing to pass from function to function."""
-    kind = types.CPointer(types.int32)
-    return kind(types.intp), lambda context, builder, _, values: builder.inttoptr(
-        values[0], context.get_value_type(kind)
-    )
+offsets = pointer_to(types.int32)
 
 
 @helper(forceinline=True)
