@@ -108,6 +108,7 @@ def test_a_folder_of_images(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_many_cores_decode_in_processes_and_give_the_same_batches(tmp_path, monkeypatch):
     (tmp_path / "class").mkdir()
     for number, pixels in enumerate(torch.randint(256, (12, 20, 20, 3), dtype=torch.uint8)):

@@ -42,6 +42,7 @@ class Script:
 @pytest.fixture
 def script(monkeypatch):
     monkeypatch.setattr(Account, "_callers", set())
+    monkeypatch.setattr("torchpace.speedups.operators.account._MODEL_SIZES", set())
     speedup = Speedup("trial", Ledger())
     with speedup.undo:
         yield Script(speedup)
@@ -54,6 +55,14 @@ def test_one_that_only_costs_returns_ever_more_rarely(script):
         assert script.calls(1) == 0
         script.steps(1)
     assert script.ledger.details("fell back") == ["calls too small to gain"]
+
+
+@pytest.mark.parametrize(("weights", "seen"), [(1, 0), (2, 1)])
+def test_a_model_of_another_size_gives_it_a_new_chance(script, weights, seen):
+    script.steps(1)
+    script.calls(1000)
+    torch.optim.SGD([torch.zeros(weights, requires_grad=True)], lr=1).step()
+    assert script.calls(1) == seen
 
 
 def test_tiny_calls_between_epochs_run_on_stock_and_training_keeps_its_gain(script):

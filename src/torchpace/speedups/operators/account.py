@@ -1,10 +1,12 @@
 """Keeps an operator's override in place only while it pays, by counts and never by a clock."""
 
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from torchpace.speedups.engine.fallback import Speedup
@@ -12,6 +14,7 @@ from torchpace.speedups.engine.fallback import Speedup
 CALL_US = 45  # what it costs an operator to have a kernel in Python, even one that declines
 MOST_CREDIT_US = 20_000
 FIRST_REST_STEPS = 64
+_MOST_MODELS = 32  # that each give resting overrides a new chance
 _TRUSTED_SHARE = 0.75  # of an estimated saving
 
 
@@ -75,7 +78,9 @@ class Account:
             self._steps_left, self._rest_steps = self._rest_steps, 8 * self._rest_steps
             self._speedup.fell_back("calls too small to gain")
 
-    def _count_step(self) -> None:
+    def _count_step(self, is_new_model: bool) -> None:
+        if is_new_model:
+            self._steps_left, self._rest_steps = 1, FIRST_REST_STEPS
         self._steps_left -= 1
         if self._steps_left <= 0 and _is_alone():
             self._resting.remove(self)
@@ -83,6 +88,8 @@ class Account:
 
 
 _STEP_HOOKS: list[Any] = []
+_OPTIMIZERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_MODEL_SIZES: set[int] = set()
 
 
 def _is_alone() -> bool:
@@ -90,7 +97,18 @@ def _is_alone() -> bool:
     return Account._callers == {threading.get_ident()}
 
 
-def _after_step(*_: Any) -> None:
+def _after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     if not torch.compiler.is_compiling():
+        is_new_model = _trains_a_new_model(optimizer)
         for account in Account._resting[:]:
-            account._count_step()
+            account._count_step(is_new_model)
+
+
+def _trains_a_new_model(optimizer: torch.optim.Optimizer) -> bool:
+    """By its size, since some scripts make an optimizer for every task or sample."""
+    if _OPTIMIZERS.get(id(optimizer)) is optimizer or len(_MODEL_SIZES) >= _MOST_MODELS:
+        return False
+    _OPTIMIZERS[id(optimizer)], known = optimizer, len(_MODEL_SIZES)
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    _MODEL_SIZES.add(sum(weight.numel() for weight in weights if not is_lazy(weight)))
+    return 0 < known < len(_MODEL_SIZES)
