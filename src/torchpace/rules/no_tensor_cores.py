@@ -1,8 +1,8 @@
 """A busy GPU with Tensor Cores is doing float32 arithmetic without them.
 
 ## What it measures
-In a recording: a GPU of capability 7 or more that is busy 70% of the time, with float32 weights
-and neither autocast nor TF32 matrix products. The share is half the busy time, as a bound. In
+In a recording: a GPU of capability 7 or more that NVML finds busy 70% of the time, with float32
+weights and neither autocast nor TF32 matrix products. The share is half the busy time. In
 traces: the time of kernels whose operators could use Tensor Cores, less that of those that do.
 
 ## Fix

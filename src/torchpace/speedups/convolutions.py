@@ -4,7 +4,7 @@
 
 Stock torch multiplies padding as if it were data, pads few channels to many, and rearranges the
 weights at every call. Here each SIMD lane holds one image of the batch, taps on padding are left
-out, and the weights are read where they lie. Dense 3x3 layers use Winograd's F(2x2, 3x3), which
+out, and the weights are read where they lie. Dense 3x3 layers may use Winograd's F(2x2, 3x3), which
 needs four ninths of the products. All of it happens below autograd, so graphs, saved tensors and
 strides are stock.
 

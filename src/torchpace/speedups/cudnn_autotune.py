@@ -3,7 +3,7 @@
 ## What it does
 
 Sets `torch.backends.cudnn.benchmark`. The choice rests on timing, so two runs may round
-differently. It has not run on a GPU.
+differently.
 
 ## When it applies
 

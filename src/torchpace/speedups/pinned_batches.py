@@ -4,7 +4,7 @@
 
 Acts as `pin_memory=True` does: torch's own thread copies each batch into page-locked memory while
 the step runs, and the GPU then reads it without a second copy on the training thread. The loader's
-attributes do not change. It has not run on a GPU.
+attributes do not change.
 
 ## When it applies
 

@@ -5,7 +5,7 @@
 `"bf16"` and `"fp16"` call each model under `torch.autocast`, and give its outputs back as float32,
 so weights, the loss and the optimizer stay as they were. With `"fp16"` the loss is scaled inside
 `backward` and the gradients are scaled back before it returns; a step whose gradients overflow gets
-zeros. `"tf32"` lets matrix products on a GPU use TF32. It has not run on a GPU.
+zeros. `"tf32"` lets matrix products on a GPU use TF32.
 
 ## When it applies
 
