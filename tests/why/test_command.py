@@ -207,3 +207,19 @@ def test_ctrl_c_gives_the_report(script, start):
     errors = launcher.communicate()[1]
     assert "KeyboardInterrupt" in errors and "a step" in errors
     assert launcher.returncode == -signal.SIGINT
+
+
+INTERRUPTED_AT_ONCE = """
+import runpy, sys
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == "click":
+            raise KeyboardInterrupt
+sys.meta_path.insert(0, Interrupting())
+runpy.run_module("torchpace", run_name="__main__")
+"""
+
+
+def test_ctrl_c_while_we_start_gives_no_traceback(python):
+    done = python("-c", INTERRUPTED_AT_ONCE, check=False)
+    assert (done.returncode, done.stderr) == (130, "")
