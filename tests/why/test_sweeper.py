@@ -9,27 +9,30 @@ import pytest
 from torchpace.runner.sweeper import abandoned
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/shm and leases")
+HALF_MADE, OPEN, COUNTED, PIPE = (f"torch_7_123456_{number}" for number in range(4))
+CLOSED, MAPPED = "sem.mp-xjiut2zm", "sem.mp-0_abcdef"
 
 
 def test_only_what_nothing_can_use_is_abandoned(tmp_path):
     contents = {
-        "torch_half_made": b"",
-        "sem.mp-closed": b"\1" * 32,
-        "torch_open": b"",
-        "sem.mp-mapped": b"\1" * 32,
-        "torch_counted_and_on_its_way": b"\1" + bytes(99),
-        "the_users": b"",
+        HALF_MADE: b"",
+        CLOSED: b"\1" * 32,
+        OPEN: b"",
+        MAPPED: b"\1" * 32,
+        COUNTED: b"\1" + bytes(99),
+        "torch_cache.bin": bytes(100),
+        "torch_1_2_3.lock": b"",
         f"__KMP_REGISTERED_LIB_{os.getpid()}_0": b"alive",
         "__KMP_REGISTERED_LIB_99999999_0": b"dead",
     }
     for name, content in contents.items():
         (tmp_path / name).write_bytes(content)
-    os.mkfifo(tmp_path / "torch_pipe")
-    with (tmp_path / "sem.mp-mapped").open("rb") as file:
+    os.mkfifo(tmp_path / PIPE)
+    with (tmp_path / MAPPED).open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    with mapped, (tmp_path / "torch_open").open("rb"):
+    with mapped, (tmp_path / OPEN).open("rb"):
         found = {os.path.basename(path) for path in abandoned(0, str(tmp_path))}
-    assert found == {"torch_half_made", "sem.mp-closed", "__KMP_REGISTERED_LIB_99999999_0"}
+    assert found == {HALF_MADE, CLOSED, "__KMP_REGISTERED_LIB_99999999_0"}
     assert abandoned(time.time() + 10, str(tmp_path)) == []
 
 

@@ -7,6 +7,7 @@ job ends, it then removes the shared memory that a killed process had no time to
 
 import contextlib
 import os
+import re
 import signal
 import sys
 import time
@@ -17,7 +18,8 @@ CLEANERS = ("multiprocessing.resource_tracker", "torch_shm_manager")
 _MOST_SWEEPS = 100
 _CLEANERS_WAIT_S = 2.0
 _SEMAPHORE, _OPENMP = "sem.mp-", "__KMP_REGISTERED_LIB_"
-_KINDS = "torch_", _SEMAPHORE, _OPENMP
+# Whole names, as torch, Python and OpenMP make them: users keep files of their own there too.
+_NAMES = re.compile(rf"torch_\d+_\d+_\d+|sem\.mp-\w{{8}}|{_OPENMP}\d+_\d+")
 _COUNT_BYTES = 64  # where torch counts the users of a file that is shared by its name
 
 
@@ -48,9 +50,9 @@ def _has(pid: str, mark: str, spared: tuple[str, ...]) -> bool:
 
 
 def abandoned(since: float, folder: str = "/dev/shm") -> list[str]:
-    """Files of those kinds that are new, and that nothing uses."""
+    """Files with such names that are new, and that nothing uses."""
     names = os.listdir(folder) if os.access(folder, os.R_OK) else []
-    paths = (os.path.join(folder, n) for n in names if n.startswith(_KINDS))
+    paths = (os.path.join(folder, n) for n in names if _NAMES.fullmatch(n))
     return [path for path in paths if _is_abandoned(path, since)]
 
 

@@ -112,8 +112,8 @@ class Search:
         due = [setup for setup in wanted if setup.name not in self._early]
         extra = [self._with(c) for c in likely if self._is_allowed(c) and c.name != "compile"]
         due += [s for s in extra if s.name not in self._early][: -len(due) % self.lab.at_once]
-        for at in range(0, len(due), self.lab.at_once):
-            wave = due[at : at + self.lab.at_once]
+        while wave := due[: self.lab.at_once]:
+            del due[: len(wave)]
             compile_s = _QUICKEST_COMPILE_S * any("compile" in (s.plan or {}) for s in wave)
             is_paired = self.lab.takes_turns and len(wave) < self.lab.room and not compile_s
             setups = [*wave, self.best] if is_paired and self.best not in wave else wave
