@@ -27,7 +27,8 @@ def tokenising():
     from benchmarks.bench_loader import Tokenised
 
     dataset, cores = Tokenised(8000), len(os.sched_getaffinity(0))
-    stock = DataLoader(dataset, 64, num_workers=cores - (cores == 1), persistent_workers=cores > 1)
+    workers = cores if cores > 1 else 0
+    stock = DataLoader(dataset, 64, num_workers=workers, persistent_workers=workers > 0)
     loaders = torchpace.DataLoader(dataset, 64), stock
     return [lambda loader=loader: sum(1 for _ in loader) for loader in loaders]
 

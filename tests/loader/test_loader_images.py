@@ -1,5 +1,6 @@
 """Recognised datasets, and `batch_transform`."""
 
+import multiprocessing
 import sys
 
 import numpy as np
@@ -115,12 +116,20 @@ def test_many_cores_decode_in_processes_and_give_the_same_batches(tmp_path, monk
         Image.fromarray(pixels.numpy()).save(tmp_path / "class" / f"{number}.jpg")
     folder = datasets.ImageFolder(tmp_path, T.Compose([T.RandomResizedCrop(12), NORMALISE]))
 
-    def epoch(cores):
+    def epoch(cores, context="fork"):
         monkeypatch.setattr("torchpace.data.loading.process_crew.cores_for_loading", lambda: cores)
-        options = {"generator": torch.Generator().manual_seed(0), "multiprocessing_context": "fork"}
-        loader = torchpace.DataLoader(folder, 4, num_workers=5, **options)
+        generator = torch.Generator().manual_seed(0)
+        loader = torchpace.DataLoader(
+            folder, 4, num_workers=5, generator=generator, multiprocessing_context=context
+        )
         return list(loader), loader.plan
 
     (few, on_few), (many, on_many) = epoch(4), epoch(16)
     assert "process" not in on_few and on_many == "5 processes"
     torch.testing.assert_close(many, few, rtol=0, atol=0)
+
+    without_fork = epoch(16, "spawn")
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    for batches, plan in (without_fork, epoch(16)):
+        assert "process" not in plan
+        torch.testing.assert_close(batches, few, rtol=0, atol=0)

@@ -1,4 +1,5 @@
 import mmap
+import multiprocessing
 import os
 import signal
 import sys
@@ -34,6 +35,14 @@ def test_only_what_nothing_can_use_is_abandoned(tmp_path):
         found = {os.path.basename(path) for path in abandoned(0, str(tmp_path))}
     assert found == {HALF_MADE, CLOSED, "__KMP_REGISTERED_LIB_99999999_0"}
     assert abandoned(time.time() + 10, str(tmp_path)) == []
+
+
+def test_a_semaphore_in_use_is_not_abandoned():
+    """It is only mapped, whereas Python's `mmap` also keeps its file open."""
+    lock = multiprocessing.get_context("spawn").Lock()
+    path = f"/dev/shm/sem.{lock._semlock.name.lstrip('/')}"
+    assert os.path.exists(path)
+    assert path not in abandoned(0)
 
 
 KILLED_HALFWAY = """

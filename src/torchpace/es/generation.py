@@ -24,7 +24,8 @@ class Generation:
 
 
 def summary(fitness: torch.Tensor) -> tuple[float, float, float, int]:
-    finite = fitness.numpy()[np.isfinite(fitness.numpy())]
+    values = fitness.numpy()
+    finite = values[np.isfinite(values)]
     if not len(finite):
         return math.nan, math.nan, math.nan, len(fitness)
     with np.errstate(all="ignore"):

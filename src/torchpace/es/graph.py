@@ -66,7 +66,7 @@ def leaves_of(tree: Any) -> list[Any]:
 
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
-    """`tree_map`, as much quicker."""
+    """`tree_map`, with the shortcuts of `leaves_of`."""
     kind = type(tree)
     if kind in _LEAVES:
         return change(tree)

@@ -6,7 +6,6 @@ import site
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from torchpace.boot.settings import Settings
 from torchpace.machine import openmp
@@ -77,9 +76,15 @@ def _passes_trial(library: str, base: Mapping[str, str]) -> bool:
     command = [sys.executable, "-I", "-S", "-c", _TRIAL, library]
     environment = {**base, **openmp.unset_settings(base)}
     try:
-        # Out of Ctrl-C's reach: a runtime that is interrupted leaves a file in /dev/shm.
-        apart: dict[str, Any] = {"input": b"", "capture_output": True, "start_new_session": True}
-        subprocess.run(command, env=environment, timeout=20, check=True, **apart)
+        subprocess.run(
+            command,
+            env=environment,
+            input=b"",
+            capture_output=True,
+            timeout=20,
+            check=True,
+            start_new_session=True,  # a runtime that Ctrl-C interrupts leaves a file in /dev/shm
+        )
     except subprocess.SubprocessError:
         return False
     return True

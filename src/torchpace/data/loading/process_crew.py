@@ -41,12 +41,14 @@ def new_crew(fetcher: Fetcher, settings: Settings, seed: int) -> Crew:
 
 
 def _outgrows_threads(fetcher: Fetcher, settings: Settings) -> bool:
-    """PIL holds the GIL for about a quarter of an image's time."""
+    """PIL holds the GIL for part of each image's time."""
+    if not fetcher.reads_files:
+        return False
     cores = cores_for_loading()
     has_many = min(settings.num_workers or cores, cores) > _MOST_DECODING_THREADS
     forks = _context_for(settings).get_start_method() == "fork"
     may_have_children = not multiprocessing.current_process().daemon
-    return fetcher.reads_files and has_many and forks and may_have_children
+    return has_many and forks and may_have_children
 
 
 def _context_for(settings: Settings) -> Any:
