@@ -10,7 +10,7 @@ from torchvision.transforms.functional import _get_inverse_affine_matrix
 
 from torchpace import batched
 from torchpace.data.pipeline.compiled import Compiled, Images
-from torchpace.kernels.images import table as t
+from torchpace.vision.kernels import table as t
 
 COUNT = 1500
 IMAGE = torch.zeros(3, 24, 40)

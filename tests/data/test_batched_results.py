@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 from torchpace import batched
 from torchpace.data.pipeline import on_device
 from torchpace.data.pipeline.compiled import Compiled, Images
-from torchpace.kernels.images import table as t
+from torchpace.vision.kernels import table as t
 
 # name: (what makes it from a torchvision namespace, the most that a byte may differ by)
 FIXED = {

@@ -6,8 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from torchpace.kernels.population import winograd
-from torchpace.kernels.population.primitives import LANES
+from torchpace.es.kernels import winograd
+from torchpace.es.kernels.primitives import LANES
 
 BATCH = LANES + 3  # the last block is only partly filled
 

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 from tests.speedups.operators import assert_as_accurate, threads
-from torchpace.kernels.loading import LazyKernels
+from torchpace.ops.loading import LazyKernels
 from torchpace.speedups.operators import products
 from torchpace.speedups.recurrent import stack, sweep
 

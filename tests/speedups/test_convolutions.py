@@ -16,7 +16,7 @@ from tests.speedups.operators import (
     values,
     with_gradients,
 )
-from torchpace.kernels.layers.windows import Axis, Filter, Pass, Window
+from torchpace.ops.layers.windows import Axis, Filter, Pass, Window
 from torchpace.speedups import convolutions
 from torchpace.speedups.operators.convolution_costs import Choice, choose
 

@@ -73,7 +73,7 @@ def test_threads_last_and_nothing_else_changes(script, python, torchpace_cli):
 def test_kernels_share_work_through_the_interface_of_windows_and_macos(script, torchpace_cli):
     source = """
         import torch
-        from torchpace.kernels.team import team_in
+        from torchpace.ops.team import team_in
         from torchpace.machine.openmp import runtime
         from torchpace.speedups.recurrent.stack import KERNELS
 

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.speedups.operators import values
-from torchpace.kernels.loading import LazyKernels
+from torchpace.ops.loading import LazyKernels
 from torchpace.speedups import linear_layers
 from torchpace.speedups.operators import compiled
 

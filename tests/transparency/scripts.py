@@ -277,7 +277,7 @@ def own_profiler():
 
 
 if __name__ == "__main__":
-    if loading := sys.modules.get("torchpace.kernels.loading"):
+    if loading := sys.modules.get("torchpace.ops.loading"):
         import numba  # noqa: F401 - once, and not in every fork
 
         # Scripts this short would never reach the kernels.

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from torchpace.es.graph import Value
+from torchpace.es.kernels.primitives import LANES
 from torchpace.es.memory import Memory
 from torchpace.es.noise import Noise
-from torchpace.kernels.population.primitives import LANES
 
 
 class Chunk:

@@ -14,9 +14,9 @@ from torchpace.es.batched import can_mirror
 from torchpace.es.chunk import Chunk, Step, lanes_shape, to_lanes
 from torchpace.es.fusion import Ending, Fusion, pair
 from torchpace.es.graph import Call, Value, values_in
+from torchpace.es.kernels import direct, winograd
+from torchpace.es.kernels.primitives import LANES
 from torchpace.es.operands import address, located
-from torchpace.kernels.population import direct, winograd
-from torchpace.kernels.population.primitives import LANES
 
 _DIMENSIONS = {"linear": 2, "conv1d": 3, "conv2d": 4}
 

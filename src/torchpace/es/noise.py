@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from torchpace.es.kernels import noise as kernels
 from torchpace.es.memory import room_on
 from torchpace.es.workers import in_threads, thread_count
-from torchpace.kernels.population import noise as kernels
 
 _DRAWS_A_TASK = 1 << 19  # a fraction of a millisecond
 _DRAWS_A_LAUNCH, _MOST_PAIRS_A_LAUNCH = 1 << 24, 256

@@ -11,9 +11,9 @@ from torchpace.es import operands
 from torchpace.es.chunk import Chunk, Step, lanes_shape
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Call, Value, values_in
+from torchpace.es.kernels import layers
+from torchpace.es.kernels.primitives import LANES
 from torchpace.es.operands import address, located
-from torchpace.kernels.population import layers
-from torchpace.kernels.population.primitives import LANES
 
 
 @dataclass(frozen=True)

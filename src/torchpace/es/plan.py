@@ -12,9 +12,9 @@ from torchpace.es.convolution import convolution_step
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Call, Graph, Value, leaves_of
 from torchpace.es.grouped import grouped_step
+from torchpace.es.kernels.primitives import LANES
 from torchpace.es.normalisation import normalisation_step
 from torchpace.es.pooling import POOLS, pooling_step
-from torchpace.kernels.population.primitives import LANES
 
 _LARGEST_SAMPLE = 1 << 24  # kernels index a padded block with int32
 

@@ -8,7 +8,7 @@ from torchpace.es import operands
 from torchpace.es.chunk import Chunk, Step, lanes_shape
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Call, Value
-from torchpace.kernels.population import layers
+from torchpace.es.kernels import layers
 
 POINTWISE = {
     "add", "sub", "mul", "div", "true_divide", "neg", "abs", "pow", "square", "sqrt", "rsqrt",

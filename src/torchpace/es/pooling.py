@@ -9,8 +9,8 @@ import torch
 from torchpace.es.chunk import Chunk, Step
 from torchpace.es.fusion import MaxPool, pair
 from torchpace.es.graph import Call
-from torchpace.kernels.population import layers
-from torchpace.kernels.population.primitives import LANES
+from torchpace.es.kernels import layers
+from torchpace.es.kernels.primitives import LANES
 
 POOLS = frozenset(
     f"{kind}_pool{dimensions}d"

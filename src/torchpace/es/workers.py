@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import threadpoolctl
 import torch
 
-from torchpace.kernels.population.callback import call_on_team
-from torchpace.kernels.team import current_team
+from torchpace.es.kernels.callback import call_on_team
+from torchpace.ops.team import current_team
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -31,7 +31,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchpace.kernels.layers.windows import Axis, Filter, Pass, Window
+from torchpace.ops.layers.windows import Axis, Filter, Pass, Window
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.operators.compiled import (

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import torch
 
-from torchpace.kernels.layers.windows import PADDING, Axis, Window
+from torchpace.ops.layers.windows import PADDING, Axis, Window
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.operators.compiled import (

@@ -37,7 +37,7 @@ def attach(settings: Settings) -> None:
     random.seed(SEED)
     when_imported("numpy.random", lambda numpy_random: numpy_random.seed(SEED))
     when_imported("torch", start)
-    when_imported("torchpace.kernels.loading", _load_kernels_sooner)
+    when_imported("torchpace.ops.loading", _load_kernels_sooner)
     when_imported("wandb", _disable_wandb)
 
 

@@ -10,9 +10,9 @@ import torch
 
 from torchpace.data.pipeline import on_device
 from torchpace.data.pipeline.translate import Translation
-from torchpace.kernels.images import program as p
-from torchpace.kernels.images import table as t
-from torchpace.kernels.loading import import_kernels
+from torchpace.ops.loading import import_kernels
+from torchpace.vision.kernels import program as p
+from torchpace.vision.kernels import table as t
 
 _PROBLEMS = {
     p.CROP_TOO_LARGE: "the crop is larger than the image",
@@ -42,7 +42,7 @@ class Drawn(NamedTuple):
 
 @functools.cache
 def _kernels(name: str) -> Any:
-    return import_kernels(f"torchpace.kernels.images.{name}")
+    return import_kernels(f"torchpace.vision.kernels.{name}")
 
 
 class Compiled:
@@ -118,7 +118,7 @@ class Compiled:
 
 
 def _execute_on_team(contents: bytes, first: int, output: torch.Tensor) -> None:
-    team = import_kernels("torchpace.kernels.team").current_team()
+    team = import_kernels("torchpace.ops.team").current_team()
     unfinished = np.zeros(team.size, np.bool_)
     _kernels("shared").execute_on_team(team, contents, first, b"", output.data_ptr(), unfinished)
     if unfinished.any():

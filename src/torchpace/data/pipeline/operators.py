@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchpace.kernels.images import table as t
+from torchpace.vision.kernels import table as t
 
 _PAD_MODES = {t.EDGE: "edge", t.REFLECT: "reflect", t.SYMMETRIC: "symmetric"}
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchpace.kernels.images import program as p
-from torchpace.kernels.images import table as t
+from torchpace.vision.kernels import program as p
+from torchpace.vision.kernels import table as t
 
 _PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from torchpace.kernels.loading import LazyKernels
+from torchpace.ops.loading import LazyKernels
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.operators.account import Account
 
-KERNELS = LazyKernels("torchpace.kernels.layers.entry")
+KERNELS = LazyKernels("torchpace.ops.layers.entry")
 WIDEST_REGISTER = 16  # the kernels need at least this many elements in an image
 
 

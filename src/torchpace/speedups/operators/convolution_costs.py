@@ -7,7 +7,7 @@ correction for larger teams is from 33 layers on 4 and 16 cores of a Sapphire Ra
 import math
 from typing import NamedTuple
 
-from torchpace.kernels.layers.windows import Filter, Pass, divide_up
+from torchpace.ops.layers.windows import Filter, Pass, divide_up
 from torchpace.speedups.operators.products import amd_cpu
 
 _MOST_TABLE_ENTRIES = 1 << 17

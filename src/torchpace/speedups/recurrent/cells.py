@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from torchpace.kernels import recurrent
+from torchpace.ops import recurrent
 
 
 class Cell(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchpace.kernels.loading import LazyKernels
+from torchpace.ops.loading import LazyKernels
 from torchpace.speedups.engine.checks import require_plain_cpu
 from torchpace.speedups.engine.fallback import Unsupported
 from torchpace.speedups.recurrent.cells import LSTM, Cell
 from torchpace.speedups.recurrent.saving import saving_us
 from torchpace.speedups.recurrent.sweep import Plan, Sweep
 
-KERNELS = LazyKernels("torchpace.kernels.recurrent.sweeps")
+KERNELS = LazyKernels("torchpace.ops.recurrent.sweeps")
 _TRAINED_STEP_US = 100
 
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from torchpace.kernels.images.geometry import central_box
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Unsupported
+from torchpace.vision.kernels.geometry import central_box
 
 _default_dtype, _default_device = torch.get_default_dtype, torch._C._get_default_device
 _FLOAT32 = torch.float32

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torchvision.transforms import _functional_pil, _functional_tensor, functional, transforms
 
-from torchpace.kernels.images import table as t
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.transforms.draws import require_plain_torch
 from torchpace.speedups.transforms.hooks import replace_v2_kernel
 from torchpace.speedups.transforms.job import Gain, Job, standalone
 from torchpace.speedups.transforms.pending import Pending, offer
 from torchpace.speedups.transforms.workers import load_before_forking
+from torchpace.vision.kernels import table as t
 
 _PASS = Gain(30, 0.0005, 2)
 _FEW_PIXELS = 1 << 16  # with more, PIL's own crop costs less than copying them all out

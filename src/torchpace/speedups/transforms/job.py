@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from torchpace.kernels.images import table as t
 from torchpace.speedups.engine.fallback import Unsupported
 from torchpace.speedups.transforms.draws import require_plain_torch
 from torchpace.speedups.transforms.workers import KERNELS, has_earned_kernels
+from torchpace.vision.kernels import table as t
 
 _ROWS = [
     struct.Struct(f"{t.ARGUMENTS + count}d{8 * (t.ROW - t.ARGUMENTS - count)}x").pack

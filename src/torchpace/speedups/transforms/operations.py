@@ -7,10 +7,10 @@ from typing import Any
 
 import PIL
 
-from torchpace.kernels.images import geometry
-from torchpace.kernels.images import table as t
 from torchpace.speedups.engine.fallback import Unsupported
 from torchpace.speedups.transforms.job import Gain, Job
+from torchpace.vision.kernels import geometry
+from torchpace.vision.kernels import table as t
 
 WARP = Gain(180, 0.007, 5)
 _BLUR = Gain(180, 0.006, 6)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.data import ConcatDataset, Subset, get_worker_info
 
-from torchpace.kernels.loading import LOAD_AFTER_US, LazyKernels
+from torchpace.ops.loading import LOAD_AFTER_US, LazyKernels
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 
 
@@ -20,7 +20,7 @@ class _ImageKernels(LazyKernels):
         module.execute(b"", 0, 0, b"", 0, 0)
 
 
-KERNELS = _ImageKernels("torchpace.kernels.images.execute")
+KERNELS = _ImageKernels("torchpace.vision.kernels.execute")
 _LEAST_SAVED_PER_ITEM_US = 40
 _CAUTION = 8  # a worker that is not sure to gain waits this much longer
 

@@ -1,0 +1,1 @@
+"""torchvision's transforms and their kernels, for `run`, `batched` and the loader."""

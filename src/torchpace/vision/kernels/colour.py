@@ -1,0 +1,137 @@
+"""Colour changes, in place.
+
+Bytes are cut off, not rounded, so one ulp can move them by a level. v1, v2 and Pillow each order
+their arithmetic differently, and each order is kept.
+"""
+
+from typing import Any
+
+from numba import float32, float64, int32
+
+from torchpace.ops.jit import routine
+from torchpace.ops.simd import fma, if_greater
+from torchpace.vision.kernels import vectors as v
+from torchpace.vision.kernels.table import BRIGHTNESS, CONTRAST, FLOAT, PIL, SATURATION
+from torchpace.vision.kernels.vectors import LANES, load, splat, store
+from torchpace.vision.kernels.views import View
+
+
+@routine(forceinline=True)
+def _clamped(x: Any, top: Any) -> Any:
+    x = if_greater(0, x, 0, x)
+    return if_greater(x, top, top, x)
+
+
+@routine(forceinline=True)
+def _luma(image: View, index: int, depth: int, is_v2: bool) -> Any:
+    red = load(image.address, index)
+    if image.channels == 1:
+        return red
+    green = load(image.address, index + image.plane)
+    blue = load(image.address, index + 2 * image.plane)
+    if depth == PIL:  # 16-bit fixed point, which float32 holds exactly
+        luma = fma(red, 19595, fma(green, 38470, fma(blue, 7471, 32768))) * (1 / 65536)
+    elif is_v2:
+        luma = fma(blue, 0.114, fma(green, 0.587, red * 0.2989))
+    else:
+        luma = red * 0.2989 + green * 0.587 + blue * 0.114
+    return luma if depth == FLOAT else v.floor(luma)
+
+
+@routine
+def to_gray(image: View, depth: int, is_v2: bool) -> None:
+    """Leaves the result in the first plane."""
+    for index in range(0, image.height * image.pitch, LANES):
+        store(image.address, index, _luma(image, index, depth, is_v2))
+
+
+@routine
+def blend(image: View, operation: int, factor: float, depth: int, is_v2: bool) -> None:
+    """Move each pixel towards black, the image's mean gray or its own gray."""
+    mean = 0.0
+    for y in range(image.height if operation == CONTRAST else 0):
+        row, x = splat(0), 0
+        while x < image.width:
+            luma = _luma(image, y * image.pitch + x, depth, is_v2)
+            row = row + if_greater(image.width, v.counting_from(x), luma, 0)
+            x += LANES
+        mean += v.total(row)
+    mean /= image.height * image.width
+    other = splat(float64(int(mean + 0.5)) if depth == PIL else mean)
+    kept, rest, top = float32(factor), float32(1 - factor), float32(1 if depth == FLOAT else 255)
+    for index in range(0, image.height * image.pitch, LANES):
+        if operation == SATURATION:
+            other = _luma(image, index, depth, is_v2)
+        at, end = index, index + image.channels * image.plane
+        while at < end:
+            x = load(image.address, at)
+            if operation == BRIGHTNESS:
+                x = x * kept
+            elif depth == PIL:
+                x = other + (x - other) * kept
+            else:
+                x = fma(other, rest, x * kept) if is_v2 else x * kept + other * rest
+            x = _clamped(x, top)
+            store(image.address, at, x if depth == FLOAT else v.floor(x))
+            at += image.plane
+
+
+@routine(forceinline=True)
+def _from_hue(hue: Any, own_hue: Any, value: Any, chroma: Any, depth: int) -> Any:
+    """One channel, which is at its fullest within a sixth of a turn of its own hue."""
+    away = hue - own_hue
+    away = away - v.round_to_even(away * (1 / 6)) * 6
+    lack = if_greater(away, 0, away, 0 - away) - 1
+    x = value - chroma * _clamped(lack, float32(1))
+    if depth == FLOAT:  # torchvision leaves the largest channel unclamped
+        return if_greater(lack, 0, _clamped(x, float32(1)), value)
+    return v.floor(x * (255.999 / 255))
+
+
+@routine
+def turn_hue(image: View, turns: float, depth: int) -> None:
+    address, plane = image.address, image.plane
+    for index in range(0, image.height * image.pitch, LANES):
+        red, green = load(address, index), load(address, index + plane)
+        blue = load(address, index + 2 * plane)
+        high, low = if_greater(red, green, red, green), if_greater(green, red, red, green)
+        value = if_greater(blue, high, blue, high)
+        chroma = value - if_greater(low, blue, blue, low)
+        lean = if_greater(blue, high, red - green, if_greater(green, red, blue - red, green - blue))
+        sector = if_greater(blue, high, 4, if_greater(green, red, 2, 0))
+        hue = sector + lean / if_greater(chroma, 0, chroma, 1) + 6 * turns  # in sixths of a turn
+        store(address, index, _from_hue(hue, float32(0), value, chroma, depth))
+        store(address, index + plane, _from_hue(hue, float32(2), value, chroma, depth))
+        store(address, index + 2 * plane, _from_hue(hue, float32(4), value, chroma, depth))
+
+
+@routine
+def turn_hue_in_bytes(image: View, turns: float) -> None:
+    """Through Pillow's 8-bit HSV, where one step of hue moves a channel by up to six levels."""
+    reds, greens = v.floats_at(image.address), v.floats_at(image.address + 4 * image.plane)
+    blues, steps = v.floats_at(image.address + 8 * image.plane), int32(turns * 255)
+    zero, one, half, full = float32(0), float32(1), float32(0.5), float32(255)
+    for index in range(image.height * image.pitch):
+        red, green, blue = reds[index], greens[index], blues[index]
+        value = red if red > green else green
+        value = blue if blue > value else value
+        low = red if red < green else green
+        chroma = value - (blue if blue < low else low)
+        spread = chroma if chroma > zero else one
+        ahead = blue if red == value else (red if green == value else green)
+        behind = green if red == value else (blue if green == value else red)
+        sector = 0.0 if red == value else (2.0 if green == value else 4.0)
+        sixths = float32(sector + (value - ahead) / spread - (value - behind) / spread)
+        turn = sixths / 6.0 + 1.0
+        hue = int32(float32(turn - 1.0 if turn >= 1.0 else turn) * 255.0)
+        sixths = float32(int32((hue + steps) & 255)) * float32(6) / full
+        saturation = float32(int32(chroma / (value if value > zero else one) * 255.0))
+        depth = value * saturation / full
+        lacks = (
+            float32(2) - abs(sixths - float32(3)),
+            abs(sixths - float32(2)) - one,
+            abs(sixths - float32(4)) - one,
+        )
+        reds[index] = int32(value - depth * min(max(lacks[0], zero), one) + half)
+        greens[index] = int32(value - depth * min(max(lacks[1], zero), one) + half)
+        blues[index] = int32(value - depth * min(max(lacks[2], zero), one) + half)
