@@ -10,11 +10,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from torchpace.ops import lanes
+from torchpace.ops import simd
 from torchpace.ops.jit import helper
 from torchpace.ops.simd import FLOATS, load_part, prefetch, shifted, splat, store
 
-WIDTH = max(2 * lanes.REGISTER_WIDTH, 16)
+WIDTH = max(2 * simd.REGISTER_WIDTH, 16)
 _TILE_ROWS = 6  # with two registers a row, that leaves AVX2 four for the operands
 _ABREAST = 2  # panels that a lone row reads at once, since it waits only for memory
 _DEPTH = 256  # so much of a panel stays in the L1 cache; short sums also round less
@@ -88,7 +88,7 @@ def _add_tile(typing: Any, shape: Any, operands: Any) -> Any:
 
 def _emit_tile(builder: Any, rows: int, panels: int, *operands: Any) -> None:
     out, out_stride, left, depth, weights, terms = operands
-    number, zero = cgutils.intp_t, lanes.llvm_vector(WIDTH)(None)
+    number, zero = cgutils.intp_t, simd.llvm_vector(WIDTH)(None)
     cells = [(row, panel) for row in range(rows) for panel in range(panels)]
     # A small tile takes its terms in turn into several sums, so that no sum waits for itself.
     turns = {1: 4, 2: 2, 3: 2}.get(len(cells), 1)
@@ -100,10 +100,10 @@ def _emit_tile(builder: Any, rows: int, panels: int, *operands: Any) -> None:
     def add_terms(k: Any, into: list[Any]) -> None:
         panel_size, at = (builder.mul(index, number(WIDTH)) for index in (depth, k))
         for (row, panel), total in zip(cells, into):
-            factor = lanes.emit_splat(builder, builder.load(place(left, depth, row, k)), WIDTH)
+            factor = simd.emit_splat(builder, builder.load(place(left, depth, row, k)), WIDTH)
             line = builder.bitcast(place(weights, panel_size, panel, at), total.type)
             factors = factor, builder.load(line, align=4)
-            builder.store(lanes.emit_call(builder, "fmuladd", *factors, builder.load(total)), total)
+            builder.store(simd.emit_call(builder, "fmuladd", *factors, builder.load(total)), total)
 
     whole = builder.and_(terms, number(-4))
     with cgutils.for_range_slice(builder, number(0), whole, number(4)) as (k, _):
