@@ -24,12 +24,12 @@ from benchmarks.pairs import (
     median_ratio,
 )
 from torchpace.runner.command import parse_command
-from torchpace.tune.changes import Change
 from torchpace.tune.lab import Lab
 from torchpace.tune.plan import read_plan
 from torchpace.tune.proof import Proof
 from torchpace.tune.sandbox import find_sandbox
 from torchpace.tune.search import Search
+from torchpace.tune.suggestions import Change
 
 KEPT = ROOT / "build" / "tune"
 # The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.

@@ -6,12 +6,12 @@ import random
 from types import SimpleNamespace
 
 from torchpace.analysis.profile import Profile
-from torchpace.trial.records import Facts
-from torchpace.tune.changes import Change, Survey, larger_batch
 from torchpace.tune.lab import OUT_OF_TIME, Failed
 from torchpace.tune.pace import Pace
 from torchpace.tune.proof import Proof
 from torchpace.tune.search import Search
+from torchpace.tune.suggestions import Change, Survey, larger_batch
+from torchpace.tune.trial.records import Facts
 
 FALLING = [(8, 2.0 - step / 40) for step in range(30)]
 STOCK = Pace(0.01, losses=FALLING, facts=Facts(batch_size=8))

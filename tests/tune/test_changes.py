@@ -2,10 +2,10 @@ import msgspec
 import pytest
 
 from tests.tune.simulation import SURVEY
-from torchpace.trial.records import Facts
-from torchpace.tune.changes import larger_batch, suggest
 from torchpace.tune.pace import Pace
 from torchpace.tune.plan import Plan
+from torchpace.tune.suggestions import larger_batch, suggest
+from torchpace.tune.trial.records import Facts
 
 LOADER = {"dataset": "Photos", "batch_size": 32, "epoch_steps": 100, "threads": 8}
 

@@ -5,11 +5,11 @@ from time import perf_counter
 import pytest
 
 from torchpace.runner.command import parse_command
-from torchpace.trial.clock import clock_of
 from torchpace.tune.lab import PYTHON, Failed, Lab, Setup
 from torchpace.tune.pace import Pace
 from torchpace.tune.sandbox import find_sandbox
-from torchpace.tune.trial import OUT_OF_MEMORY, Trial
+from torchpace.tune.trial.clock import clock_of
+from torchpace.tune.trial_process import OUT_OF_MEMORY, Trial
 
 RANKS = """
 import tempfile, torch, torch.distributed as dist

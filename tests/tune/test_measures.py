@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from torchpace.trial.records import Facts, Stretch
 from torchpace.tune.losses import compare, rounding_spread
 from torchpace.tune.pace import Window
+from torchpace.tune.trial.records import Facts, Stretch
 
 STEPS = np.arange(40)
 STOCK = 2 * np.exp(-STEPS / 50)

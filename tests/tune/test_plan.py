@@ -5,9 +5,7 @@ import pytest
 
 from tests.tune.simulation import SimulatedLab, change, tuned
 from torchpace.runner.command import parse_command
-from torchpace.speedups.engine.catalog import speedup_modules
-from torchpace.tune.changes import NEED_ALLOWING
-from torchpace.tune.plan import BadPlan, Measured, Plan, differences, measured_on, read_plan
+from torchpace.tune.plan import BadPlan, Measured, differences, measured_on, read_plan
 from torchpace.tune.plan_text import plan_text, save
 
 
@@ -58,18 +56,6 @@ def test_a_bad_plan_is_refused_with_its_cause(file, text, message):
     file.write_text(text)
     with pytest.raises(BadPlan, match=message):
         read_plan(file)
-
-
-def test_every_table_is_a_speed_up_and_those_that_change_training_need_allowing():
-    import importlib
-
-    tables = {each.encode_name for each in msgspec.structs.fields(Plan)}
-    classes = {
-        name: importlib.import_module(module).EXACTNESS.value
-        for name, module in speedup_modules().items()
-    }
-    assert tables - set(classes) == {"format", "off", "measured"}
-    assert {name for name in classes if classes[name] == "changes-training"} == set(NEED_ALLOWING)
 
 
 def test_differences_in_script_arguments_and_machine_are_named(tmp_path, monkeypatch):

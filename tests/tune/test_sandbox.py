@@ -12,7 +12,7 @@ from tests.tune import harm
 from torchpace.boot.settings import Settings
 from torchpace.runner.command import Command
 from torchpace.tune.sandbox import NoSandbox, find_sandbox
-from torchpace.tune.trial import Trial
+from torchpace.tune.trial_process import Trial
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from scipy import stats
 
 from tests.tune.simulation import FALLING, STOCK, SimulatedLab, change, resized, searched, tuned
 from torchpace.report.tuning_text import summary
-from torchpace.trial.records import Facts
 from torchpace.tune.intervals import MOST_PAIRS, gain_of
 from torchpace.tune.lab import Failed
 from torchpace.tune.pace import Pace
-from torchpace.tune.trial import OUT_OF_MEMORY
+from torchpace.tune.trial.records import Facts
+from torchpace.tune.trial_process import OUT_OF_MEMORY
 
 MACHINES = {
     "steady": {"noise": 0.01},

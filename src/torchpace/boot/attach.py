@@ -19,12 +19,14 @@ def attach() -> None:
     if settings.accelerate:
         before_import("torch", _starter("torchpace.machine.openmp", settings))
         when_imported("torch", _starter("torchpace.speedups.engine.install", settings))
+    if settings.plan:
+        when_imported("torch", _starter("torchpace.tune.applying.attach", settings))
     if settings.watch or settings.stoppable:
         # Before torch, so that its import is part of the start-up that we explain.
         before_import("torch", _starter("torchpace.probe.attach", settings))
     if settings.trial:
         try:
-            importlib.import_module("torchpace.trial.attach").attach(settings)
+            importlib.import_module("torchpace.tune.trial.attach").attach(settings)
         except Exception as error:  # noqa: BLE001 - Python would carry on, with files unguarded
             os.write(2, f"torchpace: cannot start the trial: {error!r}\n".encode())
             os._exit(1)

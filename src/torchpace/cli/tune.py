@@ -20,12 +20,12 @@ from torchpace.recording.tuning import write_tuning
 from torchpace.report import contents, document, layout
 from torchpace.report.tuning_text import summary
 from torchpace.runner.lifeline import swept_if_we_die
-from torchpace.tune.changes import NEED_ALLOWING
 from torchpace.tune.lab import MARK, OUT_OF_TIME, Failed, Lab
 from torchpace.tune.plan import DEFAULT_FILE, measured_on
 from torchpace.tune.plan_text import plan_text, save
 from torchpace.tune.sandbox import MODES, NoSandbox, Sandbox, find_sandbox
 from torchpace.tune.session import CannotTune, tune_job
+from torchpace.tune.suggestions import NEED_ALLOWING
 
 _LINES_OF_OUTPUT = 12
 _INTERRUPTED = 130

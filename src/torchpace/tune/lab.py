@@ -23,7 +23,7 @@ from torchpace.speedups.engine.ledger import read_entries
 from torchpace.tune.pace import Pace, Window
 from torchpace.tune.plan import planned
 from torchpace.tune.sandbox import Sandbox, kernel_caches
-from torchpace.tune.trial import OUT_OF_MEMORY, Trial
+from torchpace.tune.trial_process import OUT_OF_MEMORY, Trial
 
 MARK = "TORCHPACE_TUNING"  # in the environment of every trial: the scratch folder
 OUT_OF_TIME = "the budget ran out"

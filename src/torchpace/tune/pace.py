@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from torchpace.trial.records import Facts, Stretch
 from torchpace.tune.losses import Losses
+from torchpace.tune.trial.records import Facts, Stretch
 
 _FEWEST_STEPS, _FEWEST_LONG_STEPS = 4, 2
 _CHECKED_SAMPLES = 32  # which `sample-cache` makes again in the second epoch

@@ -8,11 +8,11 @@ import msgspec
 from torchpace.recording.tuning import Attempt, Curve, Gain, LossVerdict, Tuning
 from torchpace.report.tuning_text import times
 from torchpace.tune import losses
-from torchpace.tune.changes import Change
 from torchpace.tune.intervals import MOST_PAIRS, gain_of
 from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed
 from torchpace.tune.pace import Pace
 from torchpace.tune.search import Search, Tried
+from torchpace.tune.suggestions import Change
 
 _MOST_CURVE_POINTS = 500
 _FEWEST_ROUNDS, _USUAL_ROUNDS = 2, 3

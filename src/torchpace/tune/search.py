@@ -13,11 +13,11 @@ from typing import Any
 from torchpace.recording.tuning import Attempt, BatchPoint, Gain, TrialRow
 from torchpace.report.tuning_text import outcome
 from torchpace.tune import losses
-from torchpace.tune.changes import NEED_ALLOWING, Change
 from torchpace.tune.intervals import gain_of
 from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed, Lab, Setup
 from torchpace.tune.pace import Pace
 from torchpace.tune.payback import payback_objection
+from torchpace.tune.suggestions import NEED_ALLOWING, Change
 
 SMALLEST_GAIN = 1.03
 _MOST_PAIRS = 5

@@ -16,10 +16,10 @@ from torchpace.recording.tuning import Tuning
 from torchpace.report.verdict import verdict
 from torchpace.rules.engine.diagnosis import diagnose
 from torchpace.runner.launch_log import LaunchLog
-from torchpace.tune.changes import NEED_ALLOWING, Survey, larger_batch, suggest
 from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
 from torchpace.tune.proof import Proof
 from torchpace.tune.search import Search
+from torchpace.tune.suggestions import NEED_ALLOWING, Survey, larger_batch, suggest
 
 
 @dataclass

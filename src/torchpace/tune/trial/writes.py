@@ -20,7 +20,7 @@ import time
 from typing import Any, Callable
 
 from torchpace.boot.imports import when_imported
-from torchpace.trial import records
+from torchpace.tune.trial import records
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_APPEND
 # Audit events that change what exists: the verb, then the places of each path and its dir_fd.

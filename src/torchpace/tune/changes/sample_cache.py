@@ -33,7 +33,7 @@ EXACTNESS = Exactness.IDENTICAL
 def install(speedup: Speedup) -> None:
     if speedup.setting is None:
         return
-    from torchpace.speedups.planned.cached_samples import Caches
+    from torchpace.tune.applying.cached_samples import Caches
 
     caches = Caches(speedup)
     begin_pass = speedup.guarded(caches.begin_pass)

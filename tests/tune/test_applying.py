@@ -1,4 +1,6 @@
+import contextlib
 import copy
+import importlib
 import io
 import pickle
 import random
@@ -14,6 +16,23 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
 from torchpace.data.loading.iterator import Epoch
+from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.ledger import Ledger
+
+
+@pytest.fixture
+def sped_up():
+    @contextlib.contextmanager
+    def installed(*names, setting=None):
+        ledger = Ledger()
+        with contextlib.ExitStack() as undo:
+            for name in names:
+                module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")
+                module.install(Speedup(name, ledger, False, setting, undo))
+            yield ledger
+        assert not ledger.details("turned off")
+
+    return installed
 
 
 class Net(nn.Module):

@@ -14,9 +14,9 @@ from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.snapshot import Snapshot
 from torchpace.data.pipeline.translate import torchvision_name
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.planned.draws import generator_states
-from torchpace.speedups.planned.loaders import require_planned_dataset
-from torchpace.speedups.planned.sample_store import NotStorable, SampleStore, pack, unpack
+from torchpace.tune.applying.draws import generator_states
+from torchpace.tune.applying.loaders import require_planned_dataset
+from torchpace.tune.applying.sample_store import NotStorable, SampleStore, pack, unpack
 
 _FIRST, _THEN_ONE_IN = 32, 64  # the hits that are made again and compared
 _DETERMINISTIC = ("Resize", "CenterCrop", "Grayscale", "RGB", "Pad")

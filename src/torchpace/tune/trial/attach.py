@@ -12,7 +12,7 @@ from typing import Any
 
 from torchpace.boot.imports import when_imported
 from torchpace.boot.settings import Settings
-from torchpace.trial.records import Orders
+from torchpace.tune.trial.records import Orders
 
 SEED = 0
 _KERNELS_SOONER = 20
@@ -21,7 +21,7 @@ _KERNELS_SOONER = 20
 def attach(settings: Settings) -> None:
     orders = Orders(**settings.trial)
     if orders.writable is not None:
-        importlib.import_module("torchpace.trial.writes").guard(orders.folder, orders.writable)
+        importlib.import_module("torchpace.tune.trial.writes").guard(orders.folder, orders.writable)
     # Start-up is not timed, and collecting as it makes millions of lasting objects only delays it.
     thresholds = gc.get_threshold()
     if multiprocessing.parent_process() is None:
@@ -31,7 +31,7 @@ def attach(settings: Settings) -> None:
         if torch.__version__ < (2, 6):
             raise ImportError(f"tune needs torch 2.6 or later, and this is {torch.__version__}")
         torch.manual_seed(SEED)
-        meter = importlib.import_module("torchpace.trial.hooks").install(orders)
+        meter = importlib.import_module("torchpace.tune.trial.hooks").install(orders)
         meter.gate.on_arrival += [lambda: gc.set_threshold(*thresholds), gc.collect]
 
     random.seed(SEED)

@@ -20,7 +20,7 @@ from torch import nn
 
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.planned.models import Call, wrap_models
+from torchpace.tune.applying.models import Call, wrap_models
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from torchpace.trial import records
-from torchpace.trial.gate import Gate
-from torchpace.trial.records import Facts, Orders, Stretch
+from torchpace.tune.trial import records
+from torchpace.tune.trial.gate import Gate
+from torchpace.tune.trial.records import Facts, Orders, Stretch
 
 # A stretch ends by waiting for the device, so there they are longer.
 _STRETCH_S, _DEVICE_STRETCH_S = 0.05, 0.25

@@ -23,8 +23,8 @@ from torch import Tensor, nn
 
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.planned.loss_scaling import LossScaling
-from torchpace.speedups.planned.models import Call, map_tensors, wrap_models
+from torchpace.tune.applying.loss_scaling import LossScaling
+from torchpace.tune.applying.models import Call, map_tensors, wrap_models
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}

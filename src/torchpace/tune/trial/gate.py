@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 from typing import Callable
 
-from torchpace.trial import records
-from torchpace.trial.clock import clock_of
-from torchpace.trial.records import Orders
+from torchpace.tune.trial import records
+from torchpace.tune.trial.clock import clock_of
+from torchpace.tune.trial.records import Orders
 
 _LOOK_S = 0.02
 

@@ -18,9 +18,9 @@ from torch.utils.data._utils import fetch
 
 from torchpace.probe.steps import Cycle
 from torchpace.recording.schema import BACKWARD, BATCH, MODEL_CALL, OPTIMIZER
-from torchpace.speedups.planned.draws import generator_states
-from torchpace.trial.meter import Meter
-from torchpace.trial.records import Orders
+from torchpace.tune.applying.draws import generator_states
+from torchpace.tune.trial.meter import Meter
+from torchpace.tune.trial.records import Orders
 
 _is_compiling = torch.compiler.is_compiling
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)

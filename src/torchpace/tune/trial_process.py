@@ -20,9 +20,9 @@ from torchpace.runner.command import BadCommand, Command
 from torchpace.runner.launch import NOTHING_ATTACHED
 from torchpace.runner.lifeline import start_tied
 from torchpace.runner.stopping import BOUNDARY_WAIT_S, kill_tree
-from torchpace.trial import records
-from torchpace.trial.records import Orders, Stretch
 from torchpace.tune.sandbox import Sandbox
+from torchpace.tune.trial import records
+from torchpace.tune.trial.records import Orders, Stretch
 
 OUT_OF_MEMORY = "it ran out of memory"
 _STRETCH = msgspec.json.Decoder(Stretch)

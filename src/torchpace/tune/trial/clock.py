@@ -7,7 +7,7 @@ import os
 from time import perf_counter
 from typing import Callable
 
-from torchpace.trial import records
+from torchpace.tune.trial import records
 
 
 def clock_of(folder: str) -> Callable[[], float]:

@@ -19,7 +19,7 @@ from typing import Any
 
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.planned.loaders import edit_arguments, require_planned_dataset
+from torchpace.tune.applying.loaders import edit_arguments, require_planned_dataset
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 

@@ -23,7 +23,7 @@ from torch.utils.data import DataLoader
 
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.planned.loaders import require_planned_dataset
+from torchpace.tune.applying.loaders import require_planned_dataset
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 

@@ -21,7 +21,7 @@ from typing import Any
 
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.planned.loaders import edit_arguments
+from torchpace.tune.applying.loaders import edit_arguments
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 _MOST_DROPPED = 0.1

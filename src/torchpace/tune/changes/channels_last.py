@@ -23,7 +23,7 @@ from torch import Tensor, nn
 
 from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.planned.models import Call, map_tensors, wrap_models
+from torchpace.tune.applying.models import Call, map_tensors, wrap_models
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 _FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}

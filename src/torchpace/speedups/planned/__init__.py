@@ -1,1 +1,0 @@
-"""Supporting code of the speed-ups that only a plan turns on."""

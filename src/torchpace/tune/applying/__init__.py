@@ -1,0 +1,1 @@
+"""What applies a plan inside the job."""

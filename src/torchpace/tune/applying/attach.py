@@ -1,0 +1,18 @@
+"""Applies the plan in one process of the job, on top of `run`'s speed-ups."""
+
+import importlib
+
+from torchpace.boot.settings import Settings
+from torchpace.speedups.engine.catalog import Exactness
+from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.ledger import Ledger
+
+
+def attach(settings: Settings) -> None:
+    ledger = Ledger(settings.folder)
+    for name, setting in settings.plan.items():
+        module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")
+        is_allowed = not settings.exact or module.EXACTNESS is Exactness.IDENTICAL
+        if is_allowed and name not in settings.off:
+            speedup = Speedup(name, ledger, settings.exact, setting)
+            speedup.guarded(module.install)(speedup)

@@ -1,0 +1,1 @@
+"""The changes that a plan can hold, one file each."""
