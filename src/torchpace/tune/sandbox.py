@@ -13,7 +13,7 @@ from pathlib import Path
 import torchpace
 
 MODES = ("overlay", "landlock", "python")  # strongest first
-_ENCLOSE = Path(__file__).with_name("enclose.py")
+_ENCLOSE = Path(__file__).with_name("linux_sandbox.py")
 _TRACKERS_OFF = {
     "WANDB_MODE": "disabled",
     "NEPTUNE_MODE": "debug",

@@ -1,6 +1,6 @@
 """Has Linux confine this process, then becomes the trial's command. Run as a script:
 
-    python -I -S enclose.py '{"mode": "overlay", "layers": ..., "writable": [...]}' COMMAND...
+    python -I -S linux_sandbox.py '{"mode": "overlay", "layers": ..., "writable": [...]}' COMMAND...
 
 Standard library only. It prints what the system could not confine, and runs nothing, if no command
 is given. A failure to confine the files always ends it before the command starts.
