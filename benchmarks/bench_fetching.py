@@ -14,13 +14,13 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 from benchmarks.pairs import interleaved, median_ratio
 from torchpace.speedups import collation, fetching
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
 
 
 def epoch_s(loader: DataLoader, speedups: tuple) -> float:
     with contextlib.ExitStack() as undo:
         for module in speedups:
-            module.install(Speedup(module.__name__, Ledger(), undo=undo))
+            module.install(Speedup(module.__name__, SpeedupLog(), undo=undo))
         started = time.perf_counter()
         for _ in loader:
             pass

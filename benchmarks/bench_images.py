@@ -14,9 +14,9 @@ import torchvision.transforms as v1
 from torchvision.transforms import v2
 
 from benchmarks.pairs import compare_workload, interleaved, median_ratio
-from torchpace.speedups.engine.catalog import speedup_modules
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
+from torchpace.speedups.engine.registry import speedup_modules
 from torchpace.speedups.transforms.workers import KERNELS
 
 
@@ -51,7 +51,7 @@ def microseconds(transform, image, calls, speedups=()):
     with contextlib.ExitStack() as undo:
         for name in speedups:
             module = importlib.import_module(speedup_modules()[name])
-            module.install(Speedup(name, Ledger(), undo=undo))
+            module.install(Speedup(name, SpeedupLog(), undo=undo))
         torch.manual_seed(0)
         transform(image)
         started = time.perf_counter()

@@ -4,7 +4,7 @@ import argparse
 import subprocess
 
 from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, WORKLOADS, compare_workload
-from torchpace.speedups.engine.catalog import speedup_modules
+from torchpace.speedups.engine.registry import speedup_modules
 
 ROWS = ["births", "churn", "churn-alone", "churn-2", "budget"]
 

@@ -4,9 +4,9 @@ import importlib
 import pytest
 import torch
 
-from torchpace.speedups.engine.catalog import speedup_modules
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
+from torchpace.speedups.engine.registry import speedup_modules
 from torchpace.speedups.operators import compiled
 
 
@@ -19,7 +19,7 @@ def sped_up():
 
     @contextlib.contextmanager
     def installed(*names, exact=False, setting=None):
-        ledger = Ledger()
+        ledger = SpeedupLog()
         with contextlib.ExitStack() as undo:
             for name in names:
                 module = importlib.import_module(speedup_modules()[name])

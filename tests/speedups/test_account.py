@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
 from torchpace.speedups.operators.account import CALL_US, FIRST_REST_STEPS, MOST_CREDIT_US, Account
 
 AFFORDED_CALLS = MOST_CREDIT_US // CALL_US + 1
@@ -18,7 +18,7 @@ class Script:
     """Calls an operator whose override promises a saving for large inputs."""
 
     def __init__(self, speedup):
-        self.seen, self.ledger = 0, speedup.ledger
+        self.seen, self.log = 0, speedup.log
         self._optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
         Account(speedup, "hardswish", self._fast).open()
 
@@ -43,7 +43,7 @@ class Script:
 def script(monkeypatch):
     monkeypatch.setattr(Account, "_callers", set())
     monkeypatch.setattr("torchpace.speedups.operators.account._MODEL_SIZES", set())
-    speedup = Speedup("trial", Ledger())
+    speedup = Speedup("trial", SpeedupLog())
     with speedup.undo:
         yield Script(speedup)
 
@@ -54,7 +54,7 @@ def test_one_that_only_costs_returns_ever_more_rarely(script):
         script.steps(rest - 1)
         assert script.calls(1) == 0
         script.steps(1)
-    assert script.ledger.details("fell back") == ["calls too small to gain"]
+    assert script.log.details("fell back") == ["calls too small to gain"]
 
 
 @pytest.mark.parametrize(("weights", "seen"), [(1, 0), (2, 1)])
@@ -70,7 +70,7 @@ def test_tiny_calls_between_epochs_run_on_stock_and_training_keeps_its_gain(scri
         assert script.calls(1000, size=2) == 1000
         assert script.calls(1000) == AFFORDED_CALLS
         script.steps(1)
-    assert not script.ledger.details("fell back")
+    assert not script.log.details("fell back")
 
 
 def test_the_table_of_kernels_stays_once_a_second_thread_has_called(script):

@@ -9,14 +9,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchpace.speedups.engine import checks
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.ledger import Entry, Ledger, read_entries, summarize
+from torchpace.speedups.engine.log import Entry, SpeedupLog, read_entries, summarize
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # of the compilers, about stock modules
 
 
 @pytest.fixture
 def speedup():
-    made = Speedup("trial", Ledger())
+    made = Speedup("trial", SpeedupLog())
     with made.undo:
         yield made
 
@@ -45,7 +45,7 @@ def test_a_fast_path_runs_until_undone(speedup):
     speedup.replace(Derived, "double", lambda self, number: "fast")
     speedup.replace(Base, "negate", lambda number: "fast")
     assert (Derived().double(1), Base().double(1), Base().negate(1)) == ("fast", 2, "fast")
-    assert speedup.ledger.details("applied") == [""]
+    assert speedup.log.details("applied") == [""]
     speedup.undo.close()
     assert (Derived().double(1), Base().negate(1)) == (2, -1)
     assert "double" not in vars(Derived)
@@ -57,7 +57,7 @@ def test_a_fast_path_runs_until_undone(speedup):
 def test_unsupported_runs_stock_code(speedup, error, said):
     speedup.replace(Base, "double", raising(error))
     assert Base().double(2) == 4
-    assert speedup.ledger.details("fell back") == said
+    assert speedup.log.details("fell back") == said
 
 
 def test_our_fault_turns_the_path_off_but_the_users_does_not(speedup):
@@ -65,9 +65,9 @@ def test_our_fault_turns_the_path_off_but_the_users_does_not(speedup):
     with pytest.raises(TypeError) as users:
         Base().double(None)
     assert users.value.__context__ is None
-    assert not speedup.ledger.entries
+    assert not speedup.log.entries
     assert Base().double(2) == 4
-    assert "KeyError" in speedup.ledger.details("turned off")[0]
+    assert "KeyError" in speedup.log.details("turned off")[0]
 
 
 def test_user_code_is_not_run_twice(speedup):
@@ -188,7 +188,7 @@ def test_a_newer_torch_is_noticed(monkeypatch):
 
 def test_the_summary_gathers_each_process_once(tmp_path):
     for _ in range(2):
-        Ledger(str(tmp_path)).note("pool", "fell back", "float16")
+        SpeedupLog(str(tmp_path)).note("pool", "fell back", "float16")
     assert set(read_entries(tmp_path)) == {Entry("pool", "fell back", "float16")}
     assert summarize(read_entries(tmp_path)) == "torchpace:\n  fell back  pool: float16"
 

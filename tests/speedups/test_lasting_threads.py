@@ -9,7 +9,7 @@ import pytest
 from torchpace.boot.settings import Settings
 from torchpace.machine import openmp
 from torchpace.runner import environment
-from torchpace.speedups.engine.ledger import read_entries
+from torchpace.speedups.engine.log import read_entries
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has GNU's runtime")
 needs_runtime = pytest.mark.skipif(

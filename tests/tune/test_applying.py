@@ -17,14 +17,14 @@ from torchvision.datasets import ImageFolder
 
 from torchpace.data.loading.iterator import Epoch
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
 
 
 @pytest.fixture
 def sped_up():
     @contextlib.contextmanager
     def installed(*names, setting=None):
-        ledger = Ledger()
+        ledger = SpeedupLog()
         with contextlib.ExitStack() as undo:
             for name in names:
                 module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")

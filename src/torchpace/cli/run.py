@@ -20,8 +20,8 @@ from torchpace.runner.environment import (
 )
 from torchpace.runner.launch import NOTHING_ATTACHED, launch
 from torchpace.runner.signals import exit_as
-from torchpace.speedups.engine.catalog import check_names
-from torchpace.speedups.engine.ledger import read_entries, summarize
+from torchpace.speedups.engine.log import read_entries, summarize
+from torchpace.speedups.engine.registry import check_names
 
 
 class _TakesPlan(TakesJob):

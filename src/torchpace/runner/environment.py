@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from torchpace.boot.settings import Settings
 from torchpace.machine import openmp
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
 
 _HUGE_PAGES = "glibc.malloc.hugetlb"
 
@@ -35,7 +35,7 @@ def speedup_environment(settings: Settings, base: Mapping[str, str] = os.environ
         if _wants_runtime(settings):
             environment[openmp.VARIABLE] = find_runtime(base)
     except NoRuntime as reason:
-        Ledger(settings.folder).note("lasting-threads", "fell back", str(reason))
+        SpeedupLog(settings.folder).note("lasting-threads", "fell back", str(reason))
     return environment
 
 

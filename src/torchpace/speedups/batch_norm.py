@@ -23,8 +23,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.operators.compiled import (
     kernels_saving,
     override,

@@ -22,9 +22,9 @@ from typing import Any
 
 from torch.utils.data._utils import collate as collate_module
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 _FEWEST_SAMPLES = 16

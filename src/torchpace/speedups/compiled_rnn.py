@@ -25,8 +25,8 @@ from typing import Any
 
 import torch
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.recurrent.cells import CELLS, Cell
 from torchpace.speedups.recurrent.stack import plan_stack, run_stack
 

@@ -32,8 +32,8 @@ import torch
 from torch import Tensor
 
 from torchpace.ops.layers.windows import Axis, Filter, Pass, Window
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.operators.compiled import (
     WIDEST_REGISTER,
     kernels_saving,

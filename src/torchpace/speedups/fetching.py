@@ -26,9 +26,9 @@ from typing import Any
 from torch.utils.data import default_collate
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 _FEWEST_IMAGES, _FEWEST_ROWS = 2, 16

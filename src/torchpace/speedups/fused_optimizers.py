@@ -25,9 +25,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import PLAIN_TYPES, require_eager, require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.ROUNDING
 _LEFT_TO_STOCK = ("capturable", "differentiable", "has_complex", "has_sparse_grad")

@@ -18,8 +18,8 @@ For batches, masks and videos, other dtypes and modes, tensors that require grad
 when torch has enough threads to be faster.
 """
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.transforms.hooks import install_with_torchvision
 
 EXACTNESS = Exactness.IDENTICAL

@@ -20,8 +20,8 @@ fast: a lone resize of a small PIL image or of large channels-last bytes, and la
 torch has many threads.
 """
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.transforms.hooks import install_with_torchvision
 
 EXACTNESS = Exactness.ROUNDING

@@ -33,8 +33,8 @@ import torch
 
 from torchpace.machine import openmp
 from torchpace.machine.cores import allowed_cpus
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 

@@ -24,8 +24,8 @@ from typing import NamedTuple
 import torch
 
 from torchpace.ops.layers.windows import PADDING, Axis, Window
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.operators.compiled import (
     WIDEST_REGISTER,
     kernels_saving,

@@ -29,9 +29,9 @@ from multiprocessing import connection, context, reduction
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 _FEWEST_TENSORS = 32

@@ -33,9 +33,9 @@ from torch.utils.data import DataLoader, default_collate
 from torch.utils.data._utils import pin_memory as pinning
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 _MOST_PINNED_BYTES = 1 << 30

@@ -36,8 +36,8 @@ import torch
 
 from torchpace.machine.cores import allowed_cpus
 from torchpace.machine.openmp import binds_threads
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.processes.seats import Seat, on_seated
 
 EXACTNESS = Exactness.IDENTICAL

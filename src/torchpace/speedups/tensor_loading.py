@@ -26,9 +26,9 @@ from typing import Any
 
 import torch
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 _FEWEST_TENSORS = 1000

@@ -31,8 +31,8 @@ from typing import Any
 import torch
 
 from torchpace.machine.cores import allowed_cpus, available_cores
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.processes.seats import Seat, on_seated, seat_in
 
 EXACTNESS = Exactness.ROUNDING

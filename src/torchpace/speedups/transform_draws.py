@@ -20,8 +20,8 @@ When the default dtype is not float32 or a default device is set, under autocast
 and while a transform is scripted, traced or compiled.
 """
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.speedups.transforms.hooks import install_with_torchvision
 
 EXACTNESS = Exactness.IDENTICAL

@@ -19,7 +19,7 @@ from torchpace.recording.schema import BACKWARD
 from torchpace.runner.command import Command
 from torchpace.runner.environment import speedup_environment
 from torchpace.runner.stopping import reap_leftovers
-from torchpace.speedups.engine.ledger import read_entries
+from torchpace.speedups.engine.log import read_entries
 from torchpace.tune.pace import Pace, Window
 from torchpace.tune.plan import planned
 from torchpace.tune.sandbox import Sandbox, kernel_caches

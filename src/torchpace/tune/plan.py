@@ -18,7 +18,7 @@ from torchpace.boot.settings import Settings
 from torchpace.machine.cores import available_cores, read_setting
 from torchpace.machine.gpus import GpuMeter
 from torchpace.runner.command import Command
-from torchpace.speedups.engine.catalog import check_names
+from torchpace.speedups.engine.registry import check_names
 
 FORMAT = 1
 DEFAULT_FILE = "torchpace.toml"

@@ -12,7 +12,7 @@ import torch
 from torchpace.boot.guard import describe, guarded, raised_by_signal_handler
 from torchpace.boot.imports import when_imported
 from torchpace.speedups.engine import stand_ins
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
 
 
 class Unsupported(Exception):
@@ -27,17 +27,17 @@ class Speedup:
     """What a speed-up's `install` is handed."""
 
     name: str
-    ledger: Ledger
+    log: SpeedupLog
     exact: bool = False  # only bit-identical paths may run
     setting: Any = None  # from a plan; None without one
     undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # close() uninstalls
 
     def applied(self, detail: str = "") -> None:
-        self.ledger.note(self.name, "applied", detail)
+        self.log.note(self.name, "applied", detail)
 
     def fell_back(self, reason: str) -> None:
         if reason:
-            self.ledger.note(self.name, "fell back", reason)
+            self.log.note(self.name, "fell back", reason)
 
     def guarded(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """`hook`, safe to call from the user's code: a fault turns it off and is reported."""
@@ -124,4 +124,4 @@ class Speedup:
         return attempt
 
     def _turned_off(self, fault: str) -> None:
-        self.ledger.note(self.name, "turned off", fault)
+        self.log.note(self.name, "turned off", fault)

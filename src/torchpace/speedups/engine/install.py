@@ -9,16 +9,16 @@ from collections.abc import Iterable
 import torch
 
 from torchpace.boot.settings import Settings
-from torchpace.speedups.engine.catalog import Exactness, check_names, speedup_modules
 from torchpace.speedups.engine.checks import torch_release
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
+from torchpace.speedups.engine.registry import Exactness, check_names, speedup_modules
 
 OLDEST_TORCH = (2, 6)
-_ledger: Ledger | None = None
+_log: SpeedupLog | None = None
 
 
-def accelerate(*, exact: bool = False, off: Iterable[str] = ()) -> Ledger:
+def accelerate(*, exact: bool = False, off: Iterable[str] = ()) -> SpeedupLog:
     """Apply `torchpace run`'s in-process speed-ups; printing the result shows what applied.
 
     `exact` keeps only those that are bit-identical, and `off` names any to leave out. Only the
@@ -26,24 +26,24 @@ def accelerate(*, exact: bool = False, off: Iterable[str] = ()) -> Ledger:
     """
     off = (off,) if isinstance(off, str) else tuple(off)
     check_names(off)
-    if _ledger is None:
+    if _log is None:
         atexit.register(_print_summary)
     return attach(Settings(accelerate=True, exact=exact, off=off))
 
 
-def attach(settings: Settings) -> Ledger:
-    global _ledger
-    if _ledger is not None:
-        return _ledger
-    _ledger = Ledger(settings.folder)
+def attach(settings: Settings) -> SpeedupLog:
+    global _log
+    if _log is not None:
+        return _log
+    _log = SpeedupLog(settings.folder)
     if torch_release() < OLDEST_TORCH:
-        _ledger.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
-        return _ledger
+        _log.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
+        return _log
     for name, module in speedup_modules().items():
         if name not in settings.off:
-            speedup = Speedup(name, _ledger, settings.exact, settings.plan.get(name))
+            speedup = Speedup(name, _log, settings.exact, settings.plan.get(name))
             speedup.guarded(_install)(module, speedup)
-    return _ledger
+    return _log
 
 
 def _install(module_name: str, speedup: Speedup) -> None:
@@ -59,4 +59,4 @@ def _install(module_name: str, speedup: Speedup) -> None:
 
 def _print_summary() -> None:
     if multiprocessing.parent_process() is None:
-        print(_ledger, file=sys.stderr)
+        print(_log, file=sys.stderr)

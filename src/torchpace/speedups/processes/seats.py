@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from torchpace.machine.cores import allowed_cpus, within_quota
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
 
 VARIABLE = "TORCHPACE_SEAT"  # for `subprocess`; a `multiprocessing` child gets an attribute
 _ATTRIBUTE = "_torchpace_seat"
@@ -72,7 +72,7 @@ def on_seated(speedup: Speedup, callback: Callable[[Seat], None]) -> None:
     stock_popen = subprocess.Popen.__init__
     speedup.replace(BaseProcess, "start", before_start)
     speedup.replace(BaseProcess, "_bootstrap", before_work)
-    unreported = dataclasses.replace(speedup, ledger=Ledger())  # to hand over is not yet to apply
+    unreported = dataclasses.replace(speedup, log=SpeedupLog())  # to hand over is not yet to apply
     unreported.replace(subprocess.Popen, "__init__", start_python, runs_user_code=True)
     take(_own)
 

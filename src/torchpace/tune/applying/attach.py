@@ -3,13 +3,13 @@
 import importlib
 
 from torchpace.boot.settings import Settings
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.ledger import Ledger
+from torchpace.speedups.engine.log import SpeedupLog
+from torchpace.speedups.engine.registry import Exactness
 
 
 def attach(settings: Settings) -> None:
-    ledger = Ledger(settings.folder)
+    ledger = SpeedupLog(settings.folder)
     for name, setting in settings.plan.items():
         module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")
         is_allowed = not settings.exact or module.EXACTNESS is Exactness.IDENTICAL

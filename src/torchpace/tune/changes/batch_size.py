@@ -19,8 +19,8 @@ tenth of its samples.
 from collections.abc import Sized
 from typing import Any
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.tune.applying.loaders import edit_arguments
 
 EXACTNESS = Exactness.CHANGES_TRAINING

@@ -21,8 +21,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.tune.applying.models import Call, map_tensors, wrap_models
 
 EXACTNESS = Exactness.CHANGES_TRAINING

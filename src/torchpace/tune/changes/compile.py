@@ -18,8 +18,8 @@ For `DataParallel`, TorchScript modules, and models that the script compiles its
 import torch
 from torch import nn
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.tune.applying.models import Call, wrap_models
 
 EXACTNESS = Exactness.CHANGES_TRAINING

@@ -16,8 +16,8 @@ Where the script sets that flag itself.
 
 import torch
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.ROUNDING
 

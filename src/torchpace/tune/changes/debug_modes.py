@@ -20,8 +20,8 @@ from typing import Any
 
 import torch
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.IDENTICAL
 _STEPS_PROFILED = 5

@@ -15,8 +15,8 @@ On a CPU that cannot.
 
 import torch
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.CHANGES_TRAINING
 

@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.registry import Exactness
 
 EXACTNESS = Exactness.ROUNDING
 _LOADER_WORKERS = ("torch.utils.data._utils.worker", "torchpace.data.loading.worker")

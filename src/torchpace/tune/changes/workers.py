@@ -17,8 +17,8 @@ For an `IterableDataset`, whose samples would be repeated by each new worker.
 
 from typing import Any
 
-from torchpace.speedups.engine.catalog import Exactness
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness
 from torchpace.tune.applying.loaders import edit_arguments, require_planned_dataset
 
 EXACTNESS = Exactness.CHANGES_TRAINING

@@ -18,7 +18,7 @@ class Entry(NamedTuple):
     detail: str
 
 
-class Ledger:
+class SpeedupLog:
     """Each distinct entry is written when it first happens: forked workers never run atexit."""
 
     def __init__(self, folder: str = "") -> None:
