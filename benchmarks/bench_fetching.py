@@ -20,7 +20,9 @@ from torchpace.speedups.engine.log import SpeedupLog
 def epoch_s(loader: DataLoader, speedups: tuple) -> float:
     with contextlib.ExitStack() as undo:
         for module in speedups:
-            module.install(Speedup(module.__name__, SpeedupLog(), undo=undo))
+            speedup = Speedup(module.__name__, SpeedupLog())
+            undo.enter_context(speedup.undo)
+            module.install(speedup)
         started = time.perf_counter()
         for _ in loader:
             pass

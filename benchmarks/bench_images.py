@@ -5,7 +5,6 @@
 
 import argparse
 import contextlib
-import importlib
 import statistics
 import time
 
@@ -16,7 +15,7 @@ from torchvision.transforms import v2
 from benchmarks.pairs import compare_workload, interleaved, median_ratio
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
-from torchpace.speedups.engine.registry import speedup_modules
+from torchpace.speedups.engine.registry import load
 from torchpace.speedups.transforms.workers import KERNELS
 
 
@@ -50,8 +49,9 @@ def transforms(T, size):
 def microseconds(transform, image, calls, speedups=()):
     with contextlib.ExitStack() as undo:
         for name in speedups:
-            module = importlib.import_module(speedup_modules()[name])
-            module.install(Speedup(name, SpeedupLog(), undo=undo))
+            speedup = Speedup(name, SpeedupLog())
+            undo.enter_context(speedup.undo)
+            load(name).install(speedup)
         torch.manual_seed(0)
         transform(image)
         started = time.perf_counter()

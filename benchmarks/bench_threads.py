@@ -4,7 +4,7 @@ import argparse
 import subprocess
 
 from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, WORKLOADS, compare_workload
-from torchpace.speedups.engine.registry import speedup_modules
+from torchpace.speedups.engine.registry import speedup_names
 
 ROWS = ["births", "churn", "churn-alone", "churn-2", "budget"]
 
@@ -28,7 +28,7 @@ print((ids[-1] - ids[9]) / 20 - 1)
 
 
 def only(name: str) -> list[str]:
-    return ["run", "--off", ",".join(set(speedup_modules()) - {name})]
+    return ["run", "--off", ",".join(set(speedup_names()) - {name})]
 
 
 def births_a_step(*launcher: str) -> str:

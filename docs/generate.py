@@ -32,7 +32,7 @@ def pages():
         return "recordings, traces" if "def check_traces" in source else "recordings"
 
     def exactness(source):
-        return re.search(r"EXACTNESS = Exactness\.(\w+)", source)[1].lower().replace("_", "-")
+        return re.search(r"Exactness\.(\w+)", source)[1].lower().replace("_", "-")
 
     return {
         DOCS / "rules.md": page("rules", "rules.md", "Judges", evidence),

@@ -1,31 +1,31 @@
 import contextlib
-import importlib
 
 import pytest
 import torch
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.log import SpeedupLog
-from torchpace.speedups.engine.registry import speedup_modules
+from torchpace.speedups.engine.registry import load
 from torchpace.speedups.operators import compiled
 
 
 @pytest.fixture(scope="session")
 def sped_up():
-    """`with sped_up("name", ...) as ledger:` installs speed-ups, and takes them out again.
+    """`with sped_up("name", ...) as log:` installs speed-ups, and takes them out again.
 
     A fault that turned one off fails the test, where a user would only have got stock code.
     """
 
     @contextlib.contextmanager
-    def installed(*names, exact=False, setting=None):
-        ledger = SpeedupLog()
+    def installed(*names, exact=False):
+        log = SpeedupLog()
         with contextlib.ExitStack() as undo:
             for name in names:
-                module = importlib.import_module(speedup_modules()[name])
-                module.install(Speedup(name, ledger, exact, setting, undo))
-            yield ledger
-        assert not ledger.details("turned off")
+                speedup = Speedup(name, log, exact, load(name).order)
+                undo.enter_context(speedup.undo)
+                load(name).install(speedup)
+            yield log
+        assert not log.details("turned off")
 
     return installed
 

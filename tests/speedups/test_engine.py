@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torchpace.speedups.engine import checks
+from torchpace.speedups.engine import checks, registry
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.log import Entry, SpeedupLog, read_entries, summarize
 
@@ -206,3 +206,27 @@ def test_accelerate_keeps_the_identity_of_overridable_functions(python, script):
         print(*ledger.details("turned off"), *{"numba", "torch._dynamo"} & set(sys.modules), end="")
     """)
     assert python(name).stdout == ""
+
+
+def test_a_path_without_python_is_reported_once_it_has_run(speedup):
+    calls = []
+    speedup.applied_when(lambda: calls)
+    assert not speedup.log.entries
+    calls.append(1)
+    assert speedup.log.details("applied") == [""]
+
+
+def test_each_file_registers_the_speedup_of_its_name():
+    names = registry.speedup_names()
+    assert [registry.load(name).name for name in names] == names
+
+
+def test_off_takes_every_name_that_was_ever_released():
+    released = """allocator batch-norm batch-size batched-loader channels-last collation compile
+        compiled-rnn convolutions cudnn-autotune debug-modes dropout-masks fetching flush-denormals
+        fused-optimizers image-conversion image-kernels lasting-threads linear-layers max-pooling
+        packed-transfer pinned-batches placement precision sample-cache tensor-loading
+        thread-budget threads transform-draws workers"""
+    registry.check_names(released.split())
+    with pytest.raises(ValueError, match="Did you mean allocator"):
+        registry.check_names(["alocator"])

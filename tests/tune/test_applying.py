@@ -28,7 +28,10 @@ def sped_up():
         with contextlib.ExitStack() as undo:
             for name in names:
                 module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")
-                module.install(Speedup(name, ledger, False, setting, undo))
+                speedup = Speedup(name, ledger)
+                speedup.setting = setting
+                undo.enter_context(speedup.undo)
+                module.install(speedup)
             yield ledger
         assert not ledger.details("turned off")
 

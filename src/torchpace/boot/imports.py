@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, Callable
 
 _before: dict[str, list[Callable[[], None]]] = {}
-_after: dict[str, list[Callable[[ModuleType], None]]] = {}
+_after: dict[str, list[Callable[[ModuleType], object]]] = {}
 _running: set[str] = set()
 
 
@@ -22,7 +22,7 @@ def before_import(name: str, callback: Callable[[], None]) -> None:
         _Finder.register()
 
 
-def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
+def when_imported(name: str, callback: Callable[[ModuleType], object]) -> None:
     """Call `callback(module)` once module `name` has run, or now if it already has."""
     if name in sys.modules and name not in _running:
         callback(sys.modules[name])

@@ -1,1 +1,1 @@
-"""One module per speed-up: its docstring is its page, and `EXACTNESS` its class."""
+"""What `run` turns on: one module each, which calls `register`. Its docstring is its page."""

@@ -26,9 +26,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
-
-EXACTNESS = Exactness.IDENTICAL
+from torchpace.speedups.engine.registry import Exactness, register
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_IN_HEAP = 32 << 20  # the most that glibc accepts
@@ -37,6 +35,7 @@ _KEPT_SHARE = 0.2
 _THEIR_SETTING = r"(?i)malloc[._](mmap_threshold|mmap_max|trim_threshold|top_pad)"
 
 
+@register("allocator", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     if sys.platform != "linux":
         return

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.operators.compiled import (
     kernels_saving,
     override,
@@ -32,10 +32,10 @@ from torchpace.speedups.operators.compiled import (
     row_major,
 )
 
-EXACTNESS = Exactness.ROUNDING
 LEAST_SAVED_US = 25  # on two cores; it is what a call costs
 
 
+@register("batch-norm", Exactness.ROUNDING, example=None)
 def install(speedup: Speedup) -> None:
     override(speedup, native_batch_norm=_forward, native_batch_norm_backward=_backward)
 

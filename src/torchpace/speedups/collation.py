@@ -24,12 +24,12 @@ from torch.utils.data._utils import collate as collate_module
 
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 
-EXACTNESS = Exactness.IDENTICAL
 _FEWEST_SAMPLES = 16
 
 
+@register("collation", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     require_known_torch()
     from torchpace.data.fetching.collate import collation_is_stock, quick_collate

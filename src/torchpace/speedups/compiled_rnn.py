@@ -26,13 +26,12 @@ from typing import Any
 import torch
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.recurrent.cells import CELLS, Cell
 from torchpace.speedups.recurrent.stack import plan_stack, run_stack
 
-EXACTNESS = Exactness.ROUNDING
 
-
+@register("compiled-rnn", Exactness.ROUNDING, example=None)
 def install(speedup: Speedup) -> None:
     plan = speedup.guarded(plan_stack)
 

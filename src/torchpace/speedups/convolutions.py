@@ -33,7 +33,7 @@ from torch import Tensor
 
 from torchpace.ops.layers.windows import Axis, Filter, Pass, Window
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.operators.compiled import (
     WIDEST_REGISTER,
     kernels_saving,
@@ -44,10 +44,10 @@ from torchpace.speedups.operators.compiled import (
 )
 from torchpace.speedups.operators.convolution_costs import Choice, choose
 
-EXACTNESS = Exactness.ROUNDING
 Sizes = Sequence[int]
 
 
+@register("convolutions", Exactness.ROUNDING, example=None)
 def install(speedup: Speedup) -> None:
     # Not `convolution` itself: the smallest ones skip oneDNN, and should not pay for our call.
     override(speedup, mkldnn_convolution=_forward, convolution_backward=_backward)

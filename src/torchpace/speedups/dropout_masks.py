@@ -24,15 +24,15 @@ from typing import Any
 import torch
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.operators.compiled import kernels_saving, override
 
-EXACTNESS = Exactness.IDENTICAL
 FEWEST_ELEMENTS = 2048
 _SAVED_US = 0.005  # for each element
 _STATE_BYTES = 5056
 
 
+@register("dropout-masks", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     mask = _stock_mask(64, _generator())
     uniform = torch.rand(64, dtype=torch.float64, device="cpu", generator=_generator())

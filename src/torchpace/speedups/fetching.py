@@ -28,12 +28,12 @@ from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 
-EXACTNESS = Exactness.IDENTICAL
 _FEWEST_IMAGES, _FEWEST_ROWS = 2, 16
 
 
+@register("fetching", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     require_known_torch()
     stock = _MapDatasetFetcher.fetch

@@ -27,15 +27,15 @@ from torch import Tensor
 
 from torchpace.speedups.engine.checks import PLAIN_TYPES, require_eager, require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 
-EXACTNESS = Exactness.ROUNDING
 _LEFT_TO_STOCK = ("capturable", "differentiable", "has_complex", "has_sparse_grad")
 _UNSET = ("fused", "foreach", "grad_scale", "found_inf")
 _FIRST_PROCESS = os.getpid()
 _STOCK_GRAIN = 32768  # elements from which a stock operator uses several threads
 
 
+@register("fused-optimizers", Exactness.ROUNDING, example=None)
 def install(speedup: Speedup) -> None:
     require_known_torch()
     speedup.replace(sys.modules["torch.optim.adam"], "adam", _adam)

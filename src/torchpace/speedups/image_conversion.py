@@ -19,11 +19,10 @@ when torch has enough threads to be faster.
 """
 
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.transforms.hooks import install_with_torchvision
 
-EXACTNESS = Exactness.IDENTICAL
 
-
+@register("image-conversion", Exactness.IDENTICAL, example=None, library="torchvision")
 def install(speedup: Speedup) -> None:
     install_with_torchvision(speedup, "exact")

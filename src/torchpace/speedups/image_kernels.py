@@ -21,11 +21,10 @@ torch has many threads.
 """
 
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.transforms.hooks import install_with_torchvision
 
-EXACTNESS = Exactness.ROUNDING
 
-
+@register("image-kernels", Exactness.ROUNDING, example=None, library="torchvision")
 def install(speedup: Speedup) -> None:
     install_with_torchvision(speedup, "rounded")

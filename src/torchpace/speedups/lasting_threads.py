@@ -31,14 +31,14 @@ from typing import Any
 
 import torch
 
+from torchpace.boot.patching import Order
 from torchpace.machine import openmp
 from torchpace.machine.cores import allowed_cpus
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
-
-EXACTNESS = Exactness.IDENTICAL
+from torchpace.speedups.engine.registry import Exactness, register
 
 
+@register("lasting-threads", Exactness.IDENTICAL, example=None, order=Order.RUNTIME)
 def install(speedup: Speedup) -> None:
     if openmp.runtime is None:
         return

@@ -27,7 +27,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from torchpace.speedups.engine.checks import require_known_torch, require_plain_cpu
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.operators.products import (
     Cpu,
     Product,
@@ -38,11 +38,11 @@ from torchpace.speedups.operators.products import (
     is_large_for_zen5,
 )
 
-EXACTNESS = Exactness.ROUNDING
 FEWEST_WEIGHTS = {"zen": 1 << 20, "zen5": 1 << 16}
 _stock_forward = nn.Linear.forward
 
 
+@register("linear-layers", Exactness.ROUNDING, example=None)
 def install(speedup: Speedup) -> None:
     if not (cpu := amd_cpu()):
         return

@@ -25,7 +25,7 @@ import torch
 
 from torchpace.ops.layers.windows import PADDING, Axis, Window
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.operators.compiled import (
     WIDEST_REGISTER,
     kernels_saving,
@@ -34,13 +34,13 @@ from torchpace.speedups.operators.compiled import (
     row_major,
 )
 
-EXACTNESS = Exactness.IDENTICAL
 FEWEST_ELEMENTS = 8192
 _MOST_READS = 1 << 20  # in one map
 _SAVED_US = 0.004  # of one core's time, for each read
 Sizes = Sequence[int]
 
 
+@register("max-pooling", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     override(speedup, max_pool2d_with_indices=_max_pool)
 

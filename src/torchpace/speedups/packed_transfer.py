@@ -31,14 +31,14 @@ from typing import Any
 
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 
-EXACTNESS = Exactness.IDENTICAL
 _FEWEST_TENSORS = 32
 _SLOW_TO_PACK = 10_000
 _TO_FOLLOW = "_torchpace_parcel"
 
 
+@register("packed-transfer", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     require_known_torch()
     stock_dump, stock_start = reduction.dump, BaseProcess.start

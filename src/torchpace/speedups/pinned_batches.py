@@ -35,9 +35,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 
-EXACTNESS = Exactness.IDENTICAL
 _MOST_PINNED_BYTES = 1 << 30
 _MOST_PINNED_TENSORS = 512
 _PIN_MEMORY_POSITION = 7
@@ -55,6 +54,7 @@ class _Unasked(str):
     """The device of an iterator that pins because we said so."""
 
 
+@register("pinned-batches", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     require_known_torch()
     if not torch.backends.cuda.is_built():

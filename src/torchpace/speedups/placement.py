@@ -34,19 +34,19 @@ from typing import Any
 
 import torch
 
+from torchpace.boot.patching import Order
 from torchpace.machine.cores import allowed_cpus
 from torchpace.machine.openmp import binds_threads
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.processes.seats import Seat, on_seated
-
-EXACTNESS = Exactness.IDENTICAL
 
 _SETS_CPUS = r"sched_setaffinity|cpu_affinity\([^)]"
 _COUNTS_CPUS = r"len\((os\.)?sched_getaffinity"
-_ENGINE = os.path.join(os.path.dirname(__file__), "engine")
+_ENGINE = os.path.dirname(os.path.dirname(__file__))
 
 
+@register("placement", Exactness.IDENTICAL, example=None, order=Order.RESOURCES)
 def install(speedup: Speedup) -> None:
     place = Place(speedup)
     speedup.replace(torch, "set_num_threads", place.before_threads_change)

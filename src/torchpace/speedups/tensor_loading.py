@@ -28,12 +28,12 @@ import torch
 
 from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 
-EXACTNESS = Exactness.IDENTICAL
 _FEWEST_TENSORS = 1000
 
 
+@register("tensor-loading", Exactness.IDENTICAL, example=None)
 def install(speedup: Speedup) -> None:
     require_known_torch()
     speedup.replace(torch.serialization, "_load", _load)

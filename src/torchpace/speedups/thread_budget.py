@@ -30,16 +30,16 @@ from typing import Any
 
 import torch
 
+from torchpace.boot.patching import Order
 from torchpace.machine.cores import allowed_cpus, available_cores
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.processes.seats import Seat, on_seated, seat_in
-
-EXACTNESS = Exactness.ROUNDING
 
 _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
+@register("thread-budget", Exactness.ROUNDING, example=None, order=Order.RESOURCES)
 def install(speedup: Speedup) -> None:
     script_chose = False
 

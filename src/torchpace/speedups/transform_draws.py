@@ -21,11 +21,10 @@ and while a transform is scripted, traced or compiled.
 """
 
 from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.speedups.transforms.hooks import install_with_torchvision
 
-EXACTNESS = Exactness.IDENTICAL
 
-
+@register("transform-draws", Exactness.IDENTICAL, example=None, library="torchvision")
 def install(speedup: Speedup) -> None:
     install_with_torchvision(speedup, "classes")

@@ -21,7 +21,9 @@ def _boot() -> None:
     ours = importlib.machinery.PathFinder.find_spec("torchpace", [installed_in])
     if ours and sys.version_info[:2] >= (3, 8) and "torchpace" not in sys.modules:
         _load(ours)
-        importlib.import_module("torchpace.boot.attach").attach()
+        from torchpace import startup
+
+        startup.attach()
     if theirs:
         _load(theirs)
 

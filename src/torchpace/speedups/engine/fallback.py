@@ -1,18 +1,12 @@
 """How a fast path is put in place, and how it gives way to stock code."""
 
-import contextlib
-import inspect
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from types import ModuleType
 from typing import Any
 
-import torch
-
-from torchpace.boot.guard import describe, guarded, raised_by_signal_handler
-from torchpace.boot.imports import when_imported
-from torchpace.speedups.engine import stand_ins
-from torchpace.speedups.engine.log import SpeedupLog
+from torchpace.boot.guard import describe, raised_by_signal_handler
+from torchpace.boot.patching import Function, Order, Patch, Patcher
+from torchpace.speedups.engine.log import Entry, SpeedupLog
 
 
 class Unsupported(Exception):
@@ -22,25 +16,30 @@ class Unsupported(Exception):
     """
 
 
-@dataclass
-class Speedup:
-    """What a speed-up's `install` is handed."""
+class Speedup(Patcher):
+    """What a speed-up's `install` is handed: a patcher that reports under the speed-up's name."""
 
-    name: str
-    log: SpeedupLog
-    exact: bool = False  # only bit-identical paths may run
-    setting: Any = None  # from a plan; None without one
-    undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # close() uninstalls
+    def __init__(
+        self, name: str, log: SpeedupLog, exact: bool = False, order: Order = Order.FAST_PATH
+    ) -> None:
+        super().__init__(order, functools.partial(log.note, name, "turned off"))
+        self.name, self.log = name, log
+        self.exact = exact  # only bit-identical paths may run
 
     def applied(self, detail: str = "") -> None:
         self.log.note(self.name, "applied", detail)
+
+    def applied_when(self, has_run: Callable[[], object], detail: str = "") -> None:
+        """For a path that runs no Python. It is asked when the log is read, and at exit."""
+        self.log.note_when(Entry(self.name, "applied", detail), self.guarded(has_run))
+        self.at_exit(self.log.poll)
 
     def fell_back(self, reason: str) -> None:
         if reason:
             self.log.note(self.name, "fell back", reason)
 
-    def guarded(self, hook: Callable[..., Any]) -> Callable[..., Any]:
-        """`hook`, safe to call from the user's code: a fault turns it off and is reported."""
+    def guarded(self, hook: Function) -> Function:
+        """The hook may also raise `Unsupported`, which is reported and gives None."""
 
         def attempt(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -48,55 +47,39 @@ class Speedup:
             except Unsupported as reason:
                 return self.fell_back(str(reason))
 
-        return guarded(attempt, self._turned_off)
-
-    def when_imported(self, module: str, callback: Callable[[ModuleType], None]) -> None:
-        wanted = [self.guarded(callback)]
-        self.undo.callback(wanted.clear)
-        when_imported(module, lambda imported: wanted[0](imported) if wanted else None)
+        return super().guarded(attempt)
 
     def replace(
-        self, owner: Any, attribute: str, fast: Callable[..., Any], *, runs_user_code: bool = False
-    ) -> None:
-        """Patch `owner.attribute` in place to try `fast`, which takes the same arguments.
+        self, owner: object, attribute: str, fast: Function, *, runs_user_code: bool = False
+    ) -> Patch:
+        """Try `fast`, which takes the same arguments, in place of `owner.attribute`."""
+        return self.around(owner, attribute, self.attempt(fast, runs_user_code=runs_user_code))
 
-        Any other exception from `fast` reruns the call on stock code: if that raises too, the
-        error is the user's; if not, the fault is ours and the path turns off. A path that
-        `runs_user_code` cannot be rerun, so its exceptions pass through.
-
-        Not for the public functions of `torch` and `torch.nn.functional`: `__torch_function__`
-        knows them by identity. Patch the method that calls one, or `override` its operator.
-        """
-        stock = getattr(owner, attribute)
-        patched = stand_ins.function_for(stock, self._attempt(fast, stock, runs_user_code))
-        is_static = isinstance(inspect.getattr_static(owner, attribute, None), staticmethod)
-        self.assign(owner, attribute, staticmethod(patched) if is_static else patched)
-
-    def assign(self, owner: Any, attribute: str, value: Any) -> None:
-        """Set `owner.attribute` until the speed-up is taken out, with no fallback."""
-        if attribute in vars(owner):
-            self.undo.callback(setattr, owner, attribute, vars(owner)[attribute])
-        else:
-            self.undo.callback(delattr, owner, attribute)
-        setattr(owner, attribute, value)
-
-    def override(self, operator: str, fast: Callable[..., Any]) -> Callable[[], None]:
+    def override(self, operator: str, fast: Function) -> Callable[[], None]:
         """Try `fast` as the CPU kernel of an aten operator, falling back as `replace` does.
 
         It runs below autograd, so graphs, saved tensors and transforms stay stock. Trailing
         arguments at their defaults are not passed. Each call costs tens of microseconds more,
         until the function that is returned puts the stock kernel back.
         """
+        import torch
+
+        from torchpace.speedups.engine.python_kernels import set_kernel
+
         if not hasattr(torch.library, "get_kernel"):
             raise Unsupported("needs torch 2.9")
-        return stand_ins.set_kernel(operator, lambda stock: self._attempt(fast, stock, False))
+        return set_kernel(operator, lambda stock: functools.partial(self.attempt(fast), stock))
 
-    def _attempt(
-        self, fast: Callable[..., Any], stock: Callable[..., Any], runs_user_code: bool
-    ) -> Callable[..., Any]:
+    def attempt(self, fast: Function, *, runs_user_code: bool = False) -> Function:
+        """A function of `(stock, *args, **kwargs)` that tries `fast(*args, **kwargs)` first.
+
+        An exception other than `Unsupported` reruns the call on stock code: if that raises too,
+        the error is the user's; if not, the fault is ours and the path turns off. A path that
+        `runs_user_code` cannot be rerun, so its exceptions pass through.
+        """
         working, reported = True, False
 
-        def attempt(*args: Any, **kwargs: Any) -> Any:
+        def attempt(stock: Function, /, *args: Any, **kwargs: Any) -> Any:
             nonlocal working, reported
             if not working:
                 return stock(*args, **kwargs)
@@ -118,10 +101,7 @@ class Speedup:
             result = stock(*args, **kwargs)
             if fault:
                 working = False
-                self._turned_off(fault)
+                self.on_fault(fault)
             return result
 
         return attempt
-
-    def _turned_off(self, fault: str) -> None:
-        self.log.note(self.name, "turned off", fault)

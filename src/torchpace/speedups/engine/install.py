@@ -1,7 +1,6 @@
 """Choose the speed-ups that the settings allow, and install them in this process."""
 
 import atexit
-import importlib
 import multiprocessing
 import sys
 from collections.abc import Iterable
@@ -12,7 +11,13 @@ from torchpace.boot.settings import Settings
 from torchpace.speedups.engine.checks import torch_release
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
-from torchpace.speedups.engine.registry import Exactness, check_names, speedup_modules
+from torchpace.speedups.engine.registry import (
+    Declaration,
+    Exactness,
+    check_names,
+    load,
+    speedup_names,
+)
 
 OLDEST_TORCH = (2, 6)
 _log: SpeedupLog | None = None
@@ -39,22 +44,18 @@ def attach(settings: Settings) -> SpeedupLog:
     if torch_release() < OLDEST_TORCH:
         _log.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
         return _log
-    for name, module in speedup_modules().items():
-        if name not in settings.off:
-            speedup = Speedup(name, _log, settings.exact, settings.plan.get(name))
-            speedup.guarded(_install)(module, speedup)
-    return _log
+    log = _log
+    names = [name for name in speedup_names() if name not in settings.off]
+    declared = filter(None, [Speedup(name, log).guarded(load)(name) for name in names])
+    # Innermost first, since an `install` may call what others patch.
+    for declaration in sorted(declared, key=lambda each: each.order, reverse=True):
+        if declaration.exactness is Exactness.IDENTICAL or not settings.exact:
+            _install(declaration, Speedup(declaration.name, log, settings.exact, declaration.order))
+    return log
 
 
-def _install(module_name: str, speedup: Speedup) -> None:
-    module = importlib.import_module(module_name)
-    allowed = {
-        Exactness.IDENTICAL: True,
-        Exactness.ROUNDING: not speedup.exact,
-        Exactness.CHANGES_TRAINING: not speedup.exact and speedup.setting is not None,
-    }
-    if allowed[module.EXACTNESS]:
-        module.install(speedup)
+def _install(declaration: Declaration, speedup: Speedup) -> None:
+    speedup.when_imported(declaration.library, lambda _: declaration.install(speedup))
 
 
 def _print_summary() -> None:

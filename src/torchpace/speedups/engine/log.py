@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -23,13 +23,28 @@ class SpeedupLog:
 
     def __init__(self, folder: str = "") -> None:
         self.folder = folder
-        self.entries: dict[Entry, None] = {}
+        self._entries: dict[Entry, None] = {}
+        self._awaited: dict[Entry, Callable[[], object]] = {}
+
+    @property
+    def entries(self) -> list[Entry]:
+        self.poll()
+        return list(self._entries)
+
+    def note_when(self, entry: Entry, has_happened: Callable[[], object]) -> None:
+        self._awaited[entry] = has_happened
+
+    def poll(self) -> None:
+        for entry, has_happened in list(self._awaited.items()):
+            if has_happened():
+                self._awaited.pop(entry, None)
+                self.note(*entry)
 
     def note(self, speedup: str, outcome: Outcome, detail: str) -> None:
-        if (speedup, outcome, detail) in self.entries or len(self.entries) >= _MOST_ENTRIES:
+        if (speedup, outcome, detail) in self._entries or len(self._entries) >= _MOST_ENTRIES:
             return
         entry = Entry(speedup, outcome, detail)
-        self.entries[entry] = None
+        self._entries[entry] = None
         if self.folder:
             path = Path(self.folder, f"{os.getpid()}.speedups")
             # A full disk costs a line of the summary, never the training.

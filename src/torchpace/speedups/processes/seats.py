@@ -1,6 +1,5 @@
 """A process's share of the machine: worked out by its parent, and handed over as it starts."""
 
-import dataclasses
 import functools
 import json
 import multiprocessing
@@ -72,7 +71,8 @@ def on_seated(speedup: Speedup, callback: Callable[[Seat], None]) -> None:
     stock_popen = subprocess.Popen.__init__
     speedup.replace(BaseProcess, "start", before_start)
     speedup.replace(BaseProcess, "_bootstrap", before_work)
-    unreported = dataclasses.replace(speedup, log=SpeedupLog())  # to hand over is not yet to apply
+    unreported = Speedup(speedup.name, SpeedupLog())  # to hand over is not yet to apply
+    speedup.undo.enter_context(unreported.undo)
     unreported.replace(subprocess.Popen, "__init__", start_python, runs_user_code=True)
     take(_own)
 

@@ -2,6 +2,7 @@
 
 import importlib
 
+from torchpace.boot.patching import Order
 from torchpace.boot.settings import Settings
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
@@ -14,5 +15,6 @@ def attach(settings: Settings) -> None:
         module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")
         is_allowed = not settings.exact or module.EXACTNESS is Exactness.IDENTICAL
         if is_allowed and name not in settings.off:
-            speedup = Speedup(name, ledger, settings.exact, setting)
+            speedup = Speedup(name, ledger, settings.exact, Order.PLAN)
+            speedup.setting = setting
             speedup.guarded(module.install)(speedup)

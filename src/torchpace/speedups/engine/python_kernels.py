@@ -1,8 +1,7 @@
-"""What takes the place of a stock function or kernel, unnoticed by torch's compilers."""
+"""A Python function in the place of an aten kernel, unnoticed by torch's compilers."""
 
 import contextlib
 import functools
-import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,32 +12,7 @@ from torch._C._dynamo.eval_frame import set_eval_frame
 from torchpace.boot.imports import when_imported
 
 Function = Callable[..., Any]
-_kept_alive: list[object] = []  # TorchScript knows a built-in by its id
 _kernels: dict[str, object] = {}  # each operator's latest, which may be withdrawn while it runs
-
-
-def function_for(stock: Function, attempt: Function) -> Function:
-    """A function that calls `attempt`, but is `stock` to whatever traces, scripts or pickles it."""
-    is_compiling, is_tracing = torch.compiler.is_compiling, torch._C._is_tracing
-
-    def choose(*args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or is_tracing():
-            return stock(*args, **kwargs)
-        return attempt(*args, **kwargs)
-
-    # TorchScript reads a method's source through __wrapped__, but its names from our globals.
-    # Dynamo counts recompilations by code object, so each stand-in has its own.
-    stand_in = types.FunctionType(
-        choose.__code__.replace(co_name=getattr(stock, "__name__", "choose")),
-        getattr(stock, "__globals__", globals()),
-        closure=choose.__closure__,
-    )
-    functools.update_wrapper(stand_in, stock)
-    stand_in.__prepare_scriptable__ = lambda: stock  # type: ignore[attr-defined]
-    if operator := torch.jit._builtins._find_builtin(stock):
-        torch.jit._builtins._register_builtin(stand_in, operator)
-        _kept_alive.append(stand_in)
-    return stand_in
 
 
 def set_kernel(operator: str, attempt_before: Callable[[Function], Function]) -> Function:

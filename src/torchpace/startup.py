@@ -1,0 +1,78 @@
+"""What each Python process of a job does at start-up. Most of it waits for `import torch`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import Callable
+
+from torchpace.boot.imports import before_import, when_imported
+from torchpace.boot.settings import Settings, inherited_settings
+
+
+def attach() -> None:
+    settings = inherited_settings()
+    if settings.folder:
+        when_imported("torch", lambda _: _leave_sign(settings.folder))
+    if settings.accelerate:
+        before_import("torch", _guarded(_load_openmp, settings))
+        when_imported("torch", _guarded(_install_speedups, settings))
+    if settings.plan:
+        when_imported("torch", _guarded(_apply_plan, settings))
+    if settings.watch or settings.stoppable:
+        # Before torch, so that its import is part of the start-up that we explain.
+        before_import("torch", _guarded(_start_probe, settings))
+    if settings.trial:
+        _start_trial(settings)
+
+
+def _leave_sign(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        open(os.path.join(folder, "attached"), "a").close()
+
+
+def _load_openmp(settings: Settings) -> None:
+    from torchpace.machine import openmp
+
+    openmp.attach(settings)
+
+
+def _install_speedups(settings: Settings) -> None:
+    from torchpace.speedups.engine import install
+
+    install.attach(settings)
+
+
+def _apply_plan(settings: Settings) -> None:
+    from torchpace.tune.applying import attach
+
+    attach.attach(settings)
+
+
+def _start_probe(settings: Settings) -> None:
+    from torchpace.probe import attach
+
+    attach.attach(settings)
+
+
+def _start_trial(settings: Settings) -> None:
+    try:
+        from torchpace.tune.trial import attach
+
+        attach.attach(settings)
+    except Exception as error:  # noqa: BLE001 - Python would carry on, with files unguarded
+        os.write(2, f"torchpace: cannot start the trial: {error!r}\n".encode())
+        os._exit(1)
+
+
+def _guarded(part: Callable[[Settings], None], settings: Settings) -> Callable[..., None]:
+    def start(*_: object) -> None:
+        from torchpace.boot.guard import guarded
+
+        def complain(fault: str) -> None:
+            print(f"torchpace: off in this process: {fault}", file=sys.stderr)
+
+        guarded(part, complain)(settings)
+
+    return start
