@@ -8,10 +8,10 @@ TYPE_CHECKING = False  # typing's own would cost every Python process of a job a
 if TYPE_CHECKING:
     from typing import Any
 
-    from torchpace.data.batched import batched
     from torchpace.data.loader import DataLoader
     from torchpace.es.strategy import EvolutionStrategy
     from torchpace.speedups.engine.install import accelerate
+    from torchpace.vision.batched import batched
     from torchpace.watching import watch
 
 __all__ = ["DataLoader", "EvolutionStrategy", "accelerate", "batched", "watch"]
@@ -21,7 +21,7 @@ _HOMES = {
     "DataLoader": "torchpace.data.loader",
     "EvolutionStrategy": "torchpace.es.strategy",
     "accelerate": "torchpace.speedups.engine.install",
-    "batched": "torchpace.data.batched",
+    "batched": "torchpace.vision.batched",
     "watch": "torchpace.watching",
 }
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from torchpace.data.batched import BatchedTransform, batched
 from torchpace.data.fetching.collate import collation_is_stock, quick_collate
+from torchpace.vision.batched import BatchedTransform, batched
 
 Workers = Literal["auto", "threads", "processes"]
 

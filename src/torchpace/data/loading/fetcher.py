@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchpace.data.batched import BatchedTransform, batched
 from torchpace.data.fetching import vision
 from torchpace.data.fetching.gather import (
     NotGatherable,
@@ -24,6 +23,7 @@ from torchpace.data.fetching.gather import (
 from torchpace.data.fetching.lookup import only_looks_up
 from torchpace.data.loading.collation import Collation, transformed
 from torchpace.data.loading.folders import is_image_folder, read_folder
+from torchpace.vision.batched import BatchedTransform, batched
 
 _thread = threading.local()
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchpace.data.batched import BatchedTransform
 from torchpace.data.fetching.gather import NotGatherable, getter_of, picked
 from torchpace.data.fetching.vision import collate_labels
+from torchpace.vision.batched import BatchedTransform
 
 _MODULE = "torchvision.datasets.folder"
 _DECODED_BYTES = 2 << 20  # transformed while still in the cache; a batch of photos is gigabytes

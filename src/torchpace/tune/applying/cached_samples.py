@@ -12,11 +12,11 @@ from torchpace.data.fetching.gather import SUBSET, getter_of
 from torchpace.data.loading.folders import is_image_folder
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.snapshot import Snapshot
-from torchpace.data.pipeline.translate import torchvision_name
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.tune.applying.draws import generator_states
 from torchpace.tune.applying.loaders import require_planned_dataset
 from torchpace.tune.applying.sample_store import NotStorable, SampleStore, pack, unpack
+from torchpace.vision.transforms import torchvision_name
 
 _FIRST, _THEN_ONE_IN = 32, 64  # the hits that are made again and compared
 _DETERMINISTIC = ("Resize", "CenterCrop", "Grayscale", "RGB", "Pad")

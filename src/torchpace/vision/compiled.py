@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchpace.data.pipeline import on_device
-from torchpace.data.pipeline.translate import Translation
 from torchpace.ops.loading import import_kernels
+from torchpace.vision import on_device
 from torchpace.vision.kernels import program as p
 from torchpace.vision.kernels import table as t
+from torchpace.vision.transforms import Translation
 
 _PROBLEMS = {
     p.CROP_TOO_LARGE: "the crop is larger than the image",

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from torchpace.data.pipeline.compiled import Images
-from torchpace.data.pipeline.stages import Batch, Stages, as_images, flattened, is_annotation
-from torchpace.data.pipeline.translate import torchvision_name
+from torchpace.vision.compiled import Images
+from torchpace.vision.stages import Batch, Stages, as_images, flattened, is_annotation
+from torchpace.vision.transforms import torchvision_name
 
 _LEAVES_PIL = ("ToTensor", "PILToTensor", "ToImage")
 

@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.functional import _get_inverse_affine_matrix
 
 from torchpace import batched
-from torchpace.data.pipeline.compiled import Compiled, Images
+from torchpace.vision.compiled import Compiled, Images
 from torchpace.vision.kernels import table as t
 
 COUNT = 1500

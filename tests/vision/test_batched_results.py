@@ -9,8 +9,8 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from torchpace import batched
-from torchpace.data.pipeline import on_device
-from torchpace.data.pipeline.compiled import Compiled, Images
+from torchpace.vision import on_device
+from torchpace.vision.compiled import Compiled, Images
 from torchpace.vision.kernels import table as t
 
 # name: (what makes it from a torchvision namespace, the most that a byte may differ by)

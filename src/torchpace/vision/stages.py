@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchpace.data.pipeline.compiled import Compiled, Images
-from torchpace.data.pipeline.translate import (
+from torchpace.vision.compiled import Compiled, Images
+from torchpace.vision.transforms import (
     Translation,
     Untranslatable,
     children,

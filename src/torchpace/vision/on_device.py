@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from torchpace.data.pipeline.operators import Rows, apply
 from torchpace.vision.kernels import table as t
+from torchpace.vision.operators import Rows, apply
 
 # The arguments that images must share to go through an operation together.
 _SHARED = {t.CROP: [2, 3], t.RESIZE: [4, 5, 6, 7], t.PAD: [0, 1, 2, 3], t.GRAY: [0]}
