@@ -24,12 +24,12 @@ from benchmarks.pairs import (
     median_ratio,
 )
 from torchpace.runner.command import parse_command
-from torchpace.tune.lab import Lab
+from torchpace.tune.confirmation import Confirmation
 from torchpace.tune.plan import read_plan
-from torchpace.tune.proof import Proof
 from torchpace.tune.sandbox import find_sandbox
 from torchpace.tune.search import Search
 from torchpace.tune.suggestions import Change
+from torchpace.tune.trial_runner import TrialRunner
 
 KEPT = ROOT / "build" / "tune"
 # The arguments of the whole runs. Tuning, ours and the peer's, has each script's defaults.
@@ -106,16 +106,16 @@ def null_tunings(count):
         script.write_text(NULL_SCRIPT)
         command, sandbox = parse_command([str(script)]), find_sandbox()
         for number in range(count):
-            lab = Lab(command, sandbox, Path(folder), 60, 0.3, lambda progress: None)
-            stock = lab.survey(Path(tempfile.mkdtemp(dir=folder)))
-            same = {"count": stock.facts.threads}
+            runner = TrialRunner(command, sandbox, Path(folder), 60, 0.3, lambda progress: None)
+            stock = runner.survey(Path(tempfile.mkdtemp(dir=folder)))
+            same = {"count": stock.metadata.threads}
             idle = [Change("threads", same, f"idle {each}", "", 0.5) for each in range(4)]
-            search = Search(lab, lambda *_, idle=idle: idle, None, (), lambda line: None)
+            search = Search(runner, lambda *_, idle=idle: idle, None, (), lambda line: None)
             search.run(stock)
-            proof = Proof(search, stock)
+            confirmation = Confirmation(search, stock)
             if search.kept:
-                proof.run()
-            claims += bool(proof.tuning([], [], "").kept)
+                confirmation.run()
+            claims += bool(confirmation.tuning([], [], "").kept)
             print(f"{claims} of {number + 1} null tunings claim a gain", flush=True)
 
 

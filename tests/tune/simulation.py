@@ -6,15 +6,15 @@ import random
 from types import SimpleNamespace
 
 from torchpace.analysis.profile import Profile
-from torchpace.tune.lab import OUT_OF_TIME, Failed
-from torchpace.tune.pace import Pace
-from torchpace.tune.proof import Proof
+from torchpace.tune.confirmation import Confirmation
 from torchpace.tune.search import Search
 from torchpace.tune.suggestions import Change, Survey, larger_batch
-from torchpace.tune.trial.records import Facts
+from torchpace.tune.throughput import Throughput
+from torchpace.tune.trial.records import TrialMetadata
+from torchpace.tune.trial_runner import OUT_OF_TIME, TrialFailure
 
 FALLING = [(8, 2.0 - step / 40) for step in range(30)]
-STOCK = Pace(0.01, losses=FALLING, facts=Facts(batch_size=8))
+STOCK = Throughput(0.01, losses=FALLING, metadata=TrialMetadata(batch_size=8))
 
 
 def change(name, promise=0.5, **options):
@@ -38,7 +38,7 @@ SURVEY = Survey(
 resized = functools.partial(larger_batch, SURVEY)
 
 
-class SimulatedLab:
+class SimulatedRunner:
     """`effect(plan)` gives a speed-up over `python`, a Failed, or fields of the Pace."""
 
     at_once, room, takes_turns = 2, 6, True
@@ -50,36 +50,40 @@ class SimulatedLab:
         self.budget_s = self.left_s = budget_s
         self.load, self.history = 0.0, []
 
-    def cost_s(self, setups):
-        return self.trial_s * len(setups)
+    def cost_s(self, variants):
+        return self.trial_s * len(variants)
 
-    def measure(self, setups, reserve_s=0):
-        return [self.trial(setup, reserve_s) for setup in setups]
+    def measure(self, variants, reserve_s=0):
+        return [self.trial(variant, reserve_s) for variant in variants]
 
-    def trial(self, setup, reserve_s):
+    def trial(self, variant, reserve_s):
         if self.left_s - self.trial_s < reserve_s:
-            return Failed(OUT_OF_TIME)
+            return TrialFailure(OUT_OF_TIME)
         self.left_s -= self.trial_s
-        self.history.append(setup)
-        found = 1 if setup.plan is None else self.effect(setup.plan)
-        if isinstance(found, Failed):
+        self.history.append(variant)
+        found = 1 if variant.plan is None else self.effect(variant.plan)
+        if isinstance(found, TrialFailure):
             return found
         fields = dict(found) if isinstance(found, dict) else {"speedup": found}
         self.load += self.random.gauss(0, self.drift)
         stall = self.random.expovariate(3) * (self.random.random() < self.stalls)
         slowness = math.exp(self.load + stall + self.random.gauss(0, self.noise))
         sample_s = 0.01 * slowness / fields.pop("speedup")
-        fields = {"losses": FALLING, "facts": Facts(batch_size=8), "peak_bytes": 1 << 20} | fields
-        return Pace(sample_s, 8 * sample_s, 20, **fields)
+        fields = {
+            "losses": FALLING,
+            "metadata": TrialMetadata(batch_size=8),
+            "peak_bytes": 1 << 20,
+        } | fields
+        return Throughput(sample_s, 8 * sample_s, 20, **fields)
 
 
-def searched(lab, changes, allowed=()):
-    search = Search(lab, lambda pace, plan: changes, resized, allowed, lambda line: None)
-    return search, Proof(search, STOCK)
+def searched(runner, changes, allowed=()):
+    search = Search(runner, lambda throughput, plan: changes, resized, allowed, lambda line: None)
+    return search, Confirmation(search, STOCK)
 
 
-def tuned(lab, changes, allowed=()):
-    search, proof = searched(lab, changes, allowed)
+def tuned(runner, changes, allowed=()):
+    search, confirmation = searched(runner, changes, allowed)
     search.run(STOCK)
-    proof.run()
-    return proof.tuning([], search.pending(lambda change: True), "simulated")
+    confirmation.run()
+    return confirmation.tuning([], search.pending(lambda change: True), "simulated")

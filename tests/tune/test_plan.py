@@ -3,10 +3,10 @@ import dataclasses
 import msgspec
 import pytest
 
-from tests.tune.simulation import SimulatedLab, change, tuned
+from tests.tune.simulation import SimulatedRunner, change, tuned
+from torchpace.report.tuning_plan import plan_text, save
 from torchpace.runner.command import parse_command
 from torchpace.tune.plan import BadPlan, Measured, differences, measured_on, read_plan
-from torchpace.tune.plan_text import plan_text, save
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def file(tmp_path):
 def test_a_written_plan_reads_back_whatever_names_it_holds(file):
     settings = {"threads": {"count": 2}, "compile": {}, "off": ["placement"]}
     changes = [dataclasses.replace(change(name), setting=each) for name, each in settings.items()]
-    tuning = tuned(SimulatedLab(lambda plan: 2 ** len(plan)), changes, ["compile"])
+    tuning = tuned(SimulatedRunner(lambda plan: 2 ** len(plan)), changes, ["compile"])
     tuning.kept[0].title = "two\n[precision]\ndtype = 'fp16'"
     save(file, plan_text(tuning, Measured('trä"in\\😀\n.py', machine="a")))
     plan = read_plan(file)

@@ -1,7 +1,6 @@
 """`torchpace tune`."""
 
 import difflib
-import functools
 import shlex
 import signal
 import sys
@@ -16,16 +15,17 @@ from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.status_line import status_line
 from torchpace.cli.why import open_log
-from torchpace.recording.tuning import write_tuning
 from torchpace.report import contents, document, layout
-from torchpace.report.tuning_text import summary
+from torchpace.report.tuning_plan import plan_text, save
+from torchpace.report.tuning_text import outcome, summary
+from torchpace.report.verdict import verdict
 from torchpace.runner.lifeline import swept_if_we_die
-from torchpace.tune.lab import MARK, OUT_OF_TIME, Failed, Lab
 from torchpace.tune.plan import DEFAULT_FILE, measured_on
-from torchpace.tune.plan_text import plan_text, save
+from torchpace.tune.results import Attempt, write_tuning
 from torchpace.tune.sandbox import MODES, NoSandbox, Sandbox, find_sandbox
 from torchpace.tune.session import CannotTune, tune_job
-from torchpace.tune.suggestions import NEED_ALLOWING
+from torchpace.tune.suggestions import NEED_ALLOWING, Survey
+from torchpace.tune.trial_runner import MARK, OUT_OF_TIME, TrialFailure, TrialRunner
 
 _LINES_OF_OUTPUT = 12
 _INTERRUPTED = 130
@@ -73,9 +73,9 @@ def tune(
         swept_if_we_die(f"{MARK}={scratch}", scratch),
         status_line() as show,
     ):
-        lab = Lab(command, confinement, Path(scratch), budget, window, show)
+        runner = TrialRunner(command, confinement, Path(scratch), budget, window, show)
         try:
-            survey, tuning = tune_job(lab, log, allowed, confinement.describe(), _say)
+            survey, tuning = tune_job(runner, log, allowed, confinement.describe(), _say)
         except CannotTune as error:
             raise Failure(_explained(command.name, error.failure, confinement)) from error
         except KeyboardInterrupt:
@@ -98,7 +98,10 @@ def tune(
     _say(f"Report: {survey.job.shown(str(page))}")
 
 
-_say = functools.partial(click.echo, err=True)
+def _say(news: str | Survey | Attempt) -> None:
+    if isinstance(news, Survey):
+        news = f"\n{verdict(news.job, news.findings)}\n"
+    click.echo(news if isinstance(news, str) else outcome(news), err=True)
 
 
 def _allowed(words: tuple[str, ...]) -> set[str]:
@@ -129,7 +132,7 @@ def _sandbox_with_consent(wanted: str | None, has_consent: bool) -> Sandbox:
     return sandbox
 
 
-def _explained(name: str, failure: Failed, sandbox: Sandbox) -> str:
+def _explained(name: str, failure: TrialFailure, sandbox: Sandbox) -> str:
     if failure.reason == OUT_OF_TIME:
         return f"{name} reached no steady training steps within the budget. Raise --budget."
     lines = [f"{name} cannot be tuned: {failure.reason.rstrip('.')}."]

@@ -8,11 +8,11 @@ from torchpace.analysis.job_summary import JobSummary, summarise_job
 from torchpace.analysis.traces.distributed import Distributed, measure_distributed
 from torchpace.analysis.traces.evidence import gather_evidence
 from torchpace.analysis.traces.summary import Measured, TraceSummary
-from torchpace.recording.tuning import Tuning, read_tuning
 from torchpace.report.gathering import TIMELINE_SPANS, Gathered, Problem, gather
 from torchpace.rules.engine.diagnosis import diagnose_traces
 from torchpace.rules.engine.finding import Finding
 from torchpace.trace.files import find_traces
+from torchpace.tune.results import Tuning, read_tuning
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from torchpace.analysis.comparison import Comparison
 from torchpace.analysis.job_summary import JobSummary
 from torchpace.analysis.traces.distributed import Distributed
 from torchpace.analysis.traces.summary import TraceSummary, summed_over_steps
-from torchpace.recording.tuning import Tuning
 from torchpace.report.contents import Contents
 from torchpace.rules.engine.finding import Finding
+from torchpace.tune.results import Tuning
 
 
 class Steps(Struct):

@@ -3,15 +3,9 @@
 import textwrap
 
 from torchpace.analysis.units import counted, figure, printable, size
-from torchpace.recording.tuning import Attempt, BatchPoint, Gain, LossVerdict, Tuning
+from torchpace.tune.results import Attempt, BatchPoint, Gain, LossVerdict, Tuning
 
 _BAR_WIDTH = 24
-
-
-def times(gain: Gain) -> str:
-    if gain.interval is None:
-        return f"{gain.speedup:.2f}x in one trial"
-    return f"{gain.speedup:.2f}x ({gain.interval[0]:.2f} to {gain.interval[1]:.2f})"
 
 
 def loss_text(loss: LossVerdict) -> str:
@@ -28,7 +22,7 @@ def loss_text(loss: LossVerdict) -> str:
 
 
 def evidence(attempt: Attempt) -> str:
-    parts = [times(attempt.gain)] if attempt.gain else []
+    parts = [str(attempt.gain)] if attempt.gain else []
     if attempt.loss:
         parts.append(f"loss {loss_text(attempt.loss)}")
     if attempt.pays_back_after_steps is not None:
@@ -49,11 +43,11 @@ def headline(tuning: Tuning) -> list[str]:
         return ["Each change won its own pairs, but tuning ended before the final trials.", loss]
     whole = Gain(tuning.speedup, tuning.interval, 0)
     if tuning.over_run:
-        both = f"{times(whole)} as fast as python, and {times(tuning.over_run)} as fast as run"
+        both = f"{whole} as fast as python, and {tuning.over_run} as fast as run"
         return [f"With the plan, training is {both}.", loss]
-    plain = f"Plain run is {times(whole)} as fast as python."
+    plain = f"Plain run is {whole} as fast as python."
     if not whole.is_proven:
-        plain = f"Plain run is not shown to be faster than python: {times(whole)}."
+        plain = f"Plain run is not shown to be faster than python: {whole}."
     return [f"No change was proven to add to run. {plain}", loss]
 
 

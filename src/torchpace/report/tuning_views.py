@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from torchpace.recording.tuning import Attempt, BatchPoint, Tuning
 from torchpace.report.panels import (
     Advice,
     Bars,
@@ -15,7 +14,8 @@ from torchpace.report.panels import (
     filled,
     table,
 )
-from torchpace.report.tuning_text import evidence, headline, times
+from torchpace.report.tuning_text import evidence, headline
+from torchpace.tune.results import Attempt, BatchPoint, Tuning
 
 
 class _NotKept(Struct):
@@ -66,7 +66,7 @@ def _row(attempt: Attempt) -> _NotKept:
     return _NotKept(
         attempt.title,
         attempt.reason or f"it needs --allow {attempt.name}",
-        times(attempt.gain) if attempt.gain else "",
+        str(attempt.gain) if attempt.gain else "",
         attempt.loss.kind if attempt.loss else "",
         attempt.pays_back_after_steps,
     )

@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal
 
-from torchpace.recording.tuning import Gain
+from torchpace.tune.results import Gain
 
 MOST_PAIRS = 7
 _STUDENT = {  # by confidence, for 2 to MOST_PAIRS pairs

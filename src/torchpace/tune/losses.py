@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torchpace.recording.tuning import LossVerdict
+from torchpace.tune.results import LossVerdict
 
 Losses = Sequence[tuple[int, float | None]]  # of each backward pass: its samples, and its loss
 

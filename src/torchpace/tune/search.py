@@ -10,18 +10,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torchpace.recording.tuning import Attempt, BatchPoint, Gain, TrialRow
-from torchpace.report.tuning_text import outcome
 from torchpace.tune import losses
 from torchpace.tune.intervals import gain_of
-from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed, Lab, Setup
-from torchpace.tune.pace import Pace
 from torchpace.tune.payback import payback_objection
+from torchpace.tune.results import Attempt, BatchPoint, Gain, TrialRow
 from torchpace.tune.suggestions import NEED_ALLOWING, Change
+from torchpace.tune.throughput import Throughput
+from torchpace.tune.trial_runner import OUT_OF_TIME, PYTHON, RUN, TrialFailure, TrialRunner, Variant
 
 SMALLEST_GAIN = 1.03
 _MOST_PAIRS = 5
-_RUNGS_AHEAD = 2
+_SIZES_AHEAD = 2
 _QUICKEST_COMPILE_S = 45.0  # with the trials that would have to follow it
 _DECISIVE_GAIN = 1.5  # where pairs are dear, this is left for the final trials to prove
 _DEAREST_TRIAL_SHARE = 1 / 25  # of the budget: every later trial runs at the batch size kept
@@ -32,39 +31,39 @@ _AS_GOOD = 1.05  # of two batch sizes this close, the smaller changes training l
 class Tried:
     change: Change
     attempt: Attempt
-    before: Pace | None = None
-    after: Pace | None = None
+    before: Throughput | None = None
+    after: Throughput | None = None
 
 
 class Search:
     def __init__(
         self,
-        lab: Lab,
-        suggest: Callable[[Pace, Mapping[str, Any]], list[Change]],
-        larger_batch: Callable[[Pace, int, float], Change | None],
+        runner: TrialRunner,
+        suggest: Callable[[Throughput, Mapping[str, Any]], list[Change]],
+        larger_batch: Callable[[Throughput, int, float], Change | None],
         allowed: Collection[str],
-        say: Callable[[str], None],
+        on_result: Callable[[Attempt], None],
     ) -> None:
-        self.lab, self._suggest, self._larger_batch = lab, suggest, larger_batch
-        self._allowed, self._say = allowed, say
+        self.runner, self._suggest, self._larger_batch = runner, suggest, larger_batch
+        self._allowed, self._on_result = allowed, on_result
         self.best = RUN
-        self.paces: list[Pace] = []  # of the best setup
+        self.throughputs: list[Throughput] = []  # of the best setup
         self.kept: list[Tried] = []
         self.rejected: list[Tried] = []
         self.batch_sizes: list[BatchPoint] = []
         self.rows: list[TrialRow] = []
-        self._early: dict[str, Pace | Failed] = {}  # screened before their turn
-        self._beside: dict[str, Pace] = {}  # the best setup's pace, in turns with a screening
+        self._early: dict[str, Throughput | TrialFailure] = {}  # screened before their turn
+        self._beside: dict[str, Throughput] = {}  # the best setup's pace, in turns with a screening
 
-    def run(self, stock: Pace) -> Failed | None:
+    def run(self, stock: Throughput) -> TrialFailure | None:
         """Until the changes or the time run out. The failure is that of plain `run`."""
         likely = self._suggest(stock, {})
         if likely and likely[0].name == "batch-size" and self._is_allowed(likely[0]):
-            likely = [likely[0], *self._rungs(stock, likely[0].setting["to"], math.inf, stock)]
+            likely = [likely[0], *self._next_sizes(stock, likely[0].setting["to"], math.inf, stock)]
         (first,) = self._results([RUN], likely, 0)
-        if isinstance(first, Failed):
+        if isinstance(first, TrialFailure):
             return first
-        self.paces = [first]
+        self.throughputs = [first]
         while changes := self.pending(self._is_allowed):
             if changes[0].name == "batch-size":
                 self._try_batch_sizes(changes[0])
@@ -75,25 +74,27 @@ class Search:
         return None
 
     def pending(self, wanted: Callable[[Change], bool]) -> list[Change]:
-        if not self.paces:
+        if not self.throughputs:
             return []
         settled = {tried.change.group for tried in self.kept}
         settled |= {"batch-size"} if self.batch_sizes else set()
         titles = {tried.change.title for tried in self.rejected}
         return [
             change
-            for change in self._suggest(self.paces[-1], self.best.plan or {})
+            for change in self._suggest(self.throughputs[-1], self.best.plan or {})
             if wanted(change) and change.group not in settled and change.title not in titles
         ]
 
-    def measure(self, stage: str, setups: Sequence[Setup], reserve_s: float) -> list[Pace | Failed]:
-        results = self.lab.measure(setups, reserve_s)
-        for setup, result in zip(setups, results):
-            if isinstance(result, Pace):
+    def measure(
+        self, stage: str, variants: Sequence[Variant], reserve_s: float
+    ) -> list[Throughput | TrialFailure]:
+        results = self.runner.measure(variants, reserve_s)
+        for variant, result in zip(variants, results):
+            if isinstance(result, Throughput):
                 rate = 1 / result.sample_s
-                self.rows.append(TrialRow(stage, setup.name, rate, result.step_s, result.steps))
+                self.rows.append(TrialRow(stage, variant.name, rate, result.step_s, result.steps))
             elif result.reason != OUT_OF_TIME:
-                self.rows.append(TrialRow(stage, setup.name, None, None, 0, result.reason))
+                self.rows.append(TrialRow(stage, variant.name, None, None, 0, result.reason))
         return results
 
     def _is_allowed(self, change: Change) -> bool:
@@ -102,45 +103,49 @@ class Search:
     @property
     def _reserve_s(self) -> float:
         """For the final trials: three rounds, or two where they are dear."""
-        rounds_s = [self.lab.cost_s([PYTHON, RUN, self.best] * rounds) for rounds in (2, 3)]
-        return 1.15 * rounds_s[rounds_s[1] < self.lab.budget_s / 3]
+        rounds_s = [self.runner.cost_s([PYTHON, RUN, self.best] * rounds) for rounds in (2, 3)]
+        return 1.15 * rounds_s[rounds_s[1] < self.runner.budget_s / 3]
 
     def _results(
-        self, wanted: list[Setup], likely: list[Change], reserve_s: float
-    ) -> list[Pace | Failed]:
+        self, wanted: list[Variant], likely: list[Change], reserve_s: float
+    ) -> list[Throughput | TrialFailure]:
         """Changes that are `likely` to be wanted next fill the places in which start-up is free."""
-        due = [setup for setup in wanted if setup.name not in self._early]
+        due = [variant for variant in wanted if variant.name not in self._early]
         extra = [self._with(c) for c in likely if self._is_allowed(c) and c.name != "compile"]
-        due += [s for s in extra if s.name not in self._early][: -len(due) % self.lab.at_once]
-        while wave := due[: self.lab.at_once]:
+        due += [s for s in extra if s.name not in self._early][: -len(due) % self.runner.at_once]
+        while wave := due[: self.runner.at_once]:
             del due[: len(wave)]
             compile_s = _QUICKEST_COMPILE_S * any("compile" in (s.plan or {}) for s in wave)
-            is_paired = self.lab.takes_turns and len(wave) < self.lab.room and not compile_s
-            setups = [*wave, self.best] if is_paired and self.best not in wave else wave
-            if self.lab.left_s - reserve_s >= self.lab.cost_s(setups) + compile_s:
-                results = self.measure("screening", setups, reserve_s)
-                names = [setup.name for setup in wave]
+            is_paired = self.runner.takes_turns and len(wave) < self.runner.room and not compile_s
+            variants = [*wave, self.best] if is_paired and self.best not in wave else wave
+            if self.runner.left_s - reserve_s >= self.runner.cost_s(variants) + compile_s:
+                results = self.measure("screening", variants, reserve_s)
+                names = [variant.name for variant in wave]
                 self._early.update(zip(names, results))
-                if is_paired and isinstance(usual := results[setups.index(self.best)], Pace):
+                if is_paired and isinstance(
+                    usual := results[variants.index(self.best)], Throughput
+                ):
                     self._beside.update(dict.fromkeys(names, usual))
-        return [self._early.pop(setup.name, Failed(OUT_OF_TIME)) for setup in wanted]
+        return [self._early.pop(variant.name, TrialFailure(OUT_OF_TIME)) for variant in wanted]
 
-    def _with(self, change: Change) -> Setup:
+    def _with(self, change: Change) -> Variant:
         plan = {**(self.best.plan or {}), change.name: change.setting}
         name = change.title if self.best is RUN else f"{self.best.name} + {change.title}"
         is_slow_to_start = "compile" in plan or "sample-cache" in plan
-        usual_s = self.lab.cost_s([self.best]) * (4 if change.name == "batch-size" else 1)
-        return Setup(name, plan, limit_s=math.inf if is_slow_to_start else 20 + 4 * usual_s)
+        usual_s = self.runner.cost_s([self.best]) * (4 if change.name == "batch-size" else 1)
+        return Variant(name, plan, limit_s=math.inf if is_slow_to_start else 20 + 4 * usual_s)
 
     def _screen(self, changes: list[Change], likely: list[Change]) -> list[Tried]:
         """Each has a gain from one trial, or a reason to reject it."""
         results = self._results(list(map(self._with, changes)), likely, self._reserve_s)
-        recent_s = statistics.geometric_mean(pace.sample_s for pace in self.paces[-3:])
+        recent_s = statistics.geometric_mean(
+            throughput.sample_s for throughput in self.throughputs[-3:]
+        )
         screened = []
         for change, result in zip(changes, results):
-            tried = Tried(change, change.attempt(), self.paces[-1])
+            tried = Tried(change, change.attempt(), self.throughputs[-1])
             screened.append(tried)
-            if isinstance(result, Failed):
+            if isinstance(result, TrialFailure):
                 tried.attempt.reason = result.reason
                 continue
             beside = self._beside.get(self._with(change).name)
@@ -151,7 +156,7 @@ class Search:
 
     def _try_batch_sizes(self, first: Change) -> None:
         """Up, until throughput stops rising, memory runs out or the steps get too long to try."""
-        base, size = self.paces[-1], first.setting["from"]
+        base, size = self.throughputs[-1], first.setting["from"]
         self.batch_sizes = [BatchPoint(size, 1 / base.sample_s, base.peak_bytes)]
         rivals: list[Tried] = []
         best_so_far, ceiling, latest = 1.0, math.inf, base
@@ -162,7 +167,7 @@ class Search:
                 rivals[-1].attempt.reason = OUT_OF_TIME
                 break
             following = self._larger_batch(base, wanted, ceiling)
-            (tried,) = self._screen([change], self._rungs(base, wanted, ceiling, latest))
+            (tried,) = self._screen([change], self._next_sizes(base, wanted, ceiling, latest))
             rivals.append(tried)
             if tried.attempt.reason == OUT_OF_TIME:
                 break
@@ -180,20 +185,22 @@ class Search:
         self.batch_sizes.sort(key=lambda point: point.batch_size)
         self._settle(rivals, _AS_GOOD)
 
-    def _rungs(self, base: Pace, size: int, ceiling: float, latest: Pace) -> list[Change]:
+    def _next_sizes(
+        self, base: Throughput, size: int, ceiling: float, latest: Throughput
+    ) -> list[Change]:
         """The sizes after `size` that are worth starting up beside it."""
-        rungs: list[Change] = []
-        while len(rungs) < _RUNGS_AHEAD and (change := self._larger_batch(base, size, ceiling)):
+        sizes: list[Change] = []
+        while len(sizes) < _SIZES_AHEAD and (change := self._larger_batch(base, size, ceiling)):
             if not self._affords(change, latest):
                 break
-            rungs.append(change)
+            sizes.append(change)
             size = change.setting["to"]
-        return rungs
+        return sizes
 
-    def _affords(self, larger: Change, pace: Pace) -> bool:
-        trial_s = pace.shortest_trial_s(larger.setting["to"])
+    def _affords(self, larger: Change, throughput: Throughput) -> bool:
+        trial_s = throughput.shortest_trial_s(larger.setting["to"])
         is_in_hand = self._with(larger).name in self._early
-        return is_in_hand or trial_s <= _DEAREST_TRIAL_SHARE * self.lab.budget_s
+        return is_in_hand or trial_s <= _DEAREST_TRIAL_SHARE * self.runner.budget_s
 
     def _settle(self, rivals: list[Tried], as_good: float = 1.0) -> None:
         """The first that is about as fast as any has to prove itself. The others are rejected."""
@@ -207,45 +214,47 @@ class Search:
                 self._record(tried)
         if chosen:
             try:
-                paces = self._duel(chosen)
+                throughputs = self._run_pairs(chosen)
             except KeyboardInterrupt:
                 chosen.attempt.reason = OUT_OF_TIME
                 self._record(chosen)
                 raise
             if not chosen.attempt.reason:
-                self.best, self.paces = self._with(chosen.change), paces
+                self.best, self.throughputs = self._with(chosen.change), throughputs
             self._record(chosen)
 
-    def _duel(self, tried: Tried) -> list[Pace]:
+    def _run_pairs(self, tried: Tried) -> list[Throughput]:
         """Pairs in alternating order, until the interval decides. Gives the challenger's paces."""
         assert tried.after
         pair, attempt = [self.best, self._with(tried.change)], tried.attempt
-        pair_s = self.lab.cost_s(pair)
-        spare_s = self.lab.left_s - self._reserve_s
-        is_dear = 2 * pair_s > min(self.lab.budget_s / 8, spare_s)
+        pair_s = self.runner.cost_s(pair)
+        spare_s = self.runner.left_s - self._reserve_s
+        is_dear = 2 * pair_s > min(self.runner.budget_s / 8, spare_s)
         # The final trials of a plan with one change are pairs with and without that change.
         is_last_chance = 2 * pair_s > spare_s and not self.kept
         if is_last_chance or (is_dear and _speedup(tried) >= _DECISIVE_GAIN):
-            attempt.reason = payback_objection(attempt, self.paces, [tried.after])
+            attempt.reason = payback_objection(attempt, self.throughputs, [tried.after])
             return [tried.after]
-        before: list[Pace] = []
-        after: list[Pace] = []
-        while len(after) < _MOST_PAIRS and self.lab.left_s - self._reserve_s > pair_s:
+        before: list[Throughput] = []
+        after: list[Throughput] = []
+        while len(after) < _MOST_PAIRS and self.runner.left_s - self._reserve_s > pair_s:
             order = -1 if len(after) % 2 else 1
             old, new = self.measure("pairs", pair[::order], self._reserve_s)[::order]
-            if isinstance(old, Failed) or isinstance(new, Failed):
-                attempt.reason = next(r.reason for r in (new, old) if isinstance(r, Failed))
+            if isinstance(old, TrialFailure) or isinstance(new, TrialFailure):
+                attempt.reason = next(r.reason for r in (new, old) if isinstance(r, TrialFailure))
                 return []
             before.append(old)
             after.append(new)
-            self.paces.append(old)
-            old_s, new_s = ([pace.sample_s for pace in side] for side in (before, after))
+            self.throughputs.append(old)
+            old_s, new_s = (
+                [throughput.sample_s for throughput in side] for side in (before, after)
+            )
             gain = attempt.gain = gain_of(old_s, new_s, 90)
             if gain.speedup < (SMALLEST_GAIN if after[1:] else 1):
                 attempt.reason = "fresh pairs showed no gain"
                 return []
             if gain.is_proven:
-                attempt.reason = payback_objection(attempt, self.paces, [tried.after, *after])
+                attempt.reason = payback_objection(attempt, self.throughputs, [tried.after, *after])
                 return after
         is_out_of_time = len(after) < _MOST_PAIRS
         attempt.reason = OUT_OF_TIME if is_out_of_time else "its gain is within the noise"
@@ -254,7 +263,7 @@ class Search:
     def _record(self, tried: Tried) -> None:
         (self.rejected if tried.attempt.reason else self.kept).append(tried)
         if tried.attempt.reason != OUT_OF_TIME:
-            self._say(outcome(tried.attempt))
+            self._on_result(tried.attempt)
 
 
 def _speedup(tried: Tried) -> float:

@@ -12,41 +12,46 @@ from torchpace.boot.guard import guarded
 from torchpace.machine.cores import allowed_cpus, within_quota
 from torchpace.machine.topology import physical_cores
 from torchpace.recording.reader import Recording
-from torchpace.recording.tuning import Tuning
-from torchpace.report.verdict import verdict
 from torchpace.rules.engine.diagnosis import diagnose
 from torchpace.runner.launch_log import LaunchLog
-from torchpace.tune.lab import OUT_OF_TIME, Failed, Lab
-from torchpace.tune.proof import Proof
+from torchpace.tune.confirmation import Confirmation
+from torchpace.tune.results import Attempt, Tuning
 from torchpace.tune.search import Search
 from torchpace.tune.suggestions import NEED_ALLOWING, Survey, larger_batch, suggest
+from torchpace.tune.trial_runner import OUT_OF_TIME, TrialFailure, TrialRunner
 
 
 @dataclass
 class CannotTune(Exception):
-    failure: Failed
+    failure: TrialFailure
 
 
 def tune_job(
-    lab: Lab, log: LaunchLog, allowed: Collection[str], sandbox: str, say: Callable[[str], None]
+    runner: TrialRunner,
+    log: LaunchLog,
+    allowed: Collection[str],
+    sandbox: str,
+    say: Callable[[str | Survey | Attempt], None],
 ) -> tuple[Survey, Tuning]:
-    stock = lab.survey(log.folder, log.read_gpus)
+    stock = runner.survey(log.folder, log.read_gpus)
     log.close(0, was_stopped=True)
-    if isinstance(stock, Failed):
+    if isinstance(stock, TrialFailure):
         raise CannotTune(stock)
     job = Job(Recording([log.folder]).catch_up())
     cores = within_quota(len(physical_cores(allowed_cpus())))
     findings = guarded(diagnose, lambda fault: say(f"The diagnosis failed: {fault}"))(job) or []
     survey = Survey(job, findings, cores, psutil.virtual_memory().available)
-    say(f"\n{verdict(job, survey.findings)}\n")
-    search = Search(lab, partial(suggest, survey), partial(larger_batch, survey), allowed, say)
-    proof = Proof(search, stock)
+    say(survey)
+    search = Search(runner, partial(suggest, survey), partial(larger_batch, survey), allowed, say)
+    confirmation = Confirmation(search, stock)
     with contextlib.suppress(KeyboardInterrupt):
         if (failure := search.run(stock)) and failure.reason != OUT_OF_TIME:
-            raise CannotTune(Failed(f"under `torchpace run` {failure.reason}", failure.output))
+            raise CannotTune(
+                TrialFailure(f"under `torchpace run` {failure.reason}", failure.output)
+            )
         say("Confirming on fresh trials.")
-        proof.run()
+        confirmation.run()
     barred = set(NEED_ALLOWING) - set(allowed)
     worth_allowing = search.pending(lambda change: change.name in barred)
     untried = search.pending(lambda change: change.name not in barred)
-    return survey, proof.tuning(worth_allowing, untried, sandbox)
+    return survey, confirmation.tuning(worth_allowing, untried, sandbox)

@@ -22,10 +22,10 @@ from torchpace.runner.lifeline import start_tied
 from torchpace.runner.stopping import BOUNDARY_WAIT_S, kill_tree
 from torchpace.tune.sandbox import Sandbox
 from torchpace.tune.trial import records
-from torchpace.tune.trial.records import Orders, Stretch
+from torchpace.tune.trial.records import StepGroup, TrialConfig
 
 OUT_OF_MEMORY = "it ran out of memory"
-_STRETCH = msgspec.json.Decoder(Stretch)
+_STEP_GROUP = msgspec.json.Decoder(StepGroup)
 _ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception)\b.*)", re.MULTILINE)
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|MemoryError", re.IGNORECASE)
 _QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1""")  # reports get shared, and hold no string literal
@@ -52,16 +52,16 @@ class Trial:
         layers.mkdir()
         (self.folder / records.SUSPENDED_S).write_bytes(struct.pack("d", 0))
         self._suspended_s = 0.0
-        self._groups: set[int] = set()  # of processes, while they are suspended
+        self._process_groups: set[int] = set()  # of processes, while they are suspended
         self._suspended_at = 0.0
         self._output = self.folder / "output"
-        self._logs: dict[Path, list[Stretch]] = {}
+        self._logs: dict[Path, list[StepGroup]] = {}
         self._read_bytes: dict[Path, int] = {}
         writable = [str(self.folder), *shared, *filter(None, [settings.folder])]
         redirected = None if sandbox.mode == "overlay" else writable
-        orders = Orders(str(self.folder), os.getpid(), source, nudge, redirected)
+        config = TrialConfig(str(self.folder), os.getpid(), source, nudge, redirected)
         self.settings = settings._replace(
-            folder=settings.folder or str(self.folder), trial=orders._asdict()
+            folder=settings.folder or str(self.folder), trial=config._asdict()
         )
         variables = {"PYTHONHASHSEED": "0", **environment}
         variables |= sandbox.variables(self.folder, Path(shared[0]))
@@ -98,34 +98,34 @@ class Trial:
     def release(self) -> None:
         """From the gate, or from suspension."""
         (self.folder / records.GO).touch()
-        if self._groups:
+        if self._process_groups:
             self._suspended_s += time.perf_counter() - self._suspended_at
             with (self.folder / records.SUSPENDED_S).open("r+b") as file:
                 file.write(struct.pack("d", self._suspended_s))
-            self._signal_groups(signal.SIGCONT)
-            self._groups = set()
+            self._signal_all(signal.SIGCONT)
+            self._process_groups = set()
 
     def suspend(self) -> None:
         """With its workers, which would otherwise get ahead. Not on Windows."""
         for process in self._family():
             with contextlib.suppress(OSError):
-                self._groups.add(os.getpgid(process.pid))
-        self._signal_groups(signal.SIGSTOP)
+                self._process_groups.add(os.getpgid(process.pid))
+        self._signal_all(signal.SIGSTOP)
         self._suspended_at = time.perf_counter()
 
-    def _signal_groups(self, number: int) -> None:
-        for group in self._groups - {os.getpgrp()}:
+    def _signal_all(self, number: int) -> None:
+        for group in self._process_groups - {os.getpgrp()}:
             with contextlib.suppress(OSError):
                 os.killpg(group, number)
 
-    def stretches(self) -> list[list[Stretch]]:
+    def groups(self) -> list[list[StepGroup]]:
         """Of each process, so far."""
         for path in self._files(records.STEPS):
             with path.open("rb") as file:
                 file.seek(self._read_bytes.setdefault(path, 0))
                 lines = file.read().rpartition(b"\n")[0]
             self._read_bytes[path] += len(lines) + bool(lines)
-            self._logs.setdefault(path, []).extend(_STRETCH.decode_lines(lines))
+            self._logs.setdefault(path, []).extend(_STEP_GROUP.decode_lines(lines))
         return list(self._logs.values())
 
     def memory_bytes(self) -> int:
@@ -181,7 +181,7 @@ class Trial:
         if not self.has_ended:
             kill_tree(self.child.pid)
         self.child.wait()
-        if self._groups:
+        if self._process_groups:
             self.release()  # what is left cleans up after it
         if sys.platform != "win32":
             for orphan in psutil.Process().children():

@@ -12,16 +12,16 @@ from typing import Any
 
 from torchpace.boot.imports import when_imported
 from torchpace.boot.settings import Settings
-from torchpace.tune.trial.records import Orders
+from torchpace.tune.trial.records import TrialConfig
 
 SEED = 0
 _KERNELS_SOONER = 20
 
 
 def attach(settings: Settings) -> None:
-    orders = Orders(**settings.trial)
-    if orders.writable is not None:
-        importlib.import_module("torchpace.tune.trial.writes").guard(orders.folder, orders.writable)
+    config = TrialConfig(**settings.trial)
+    if config.writable is not None:
+        importlib.import_module("torchpace.tune.trial.writes").guard(config.folder, config.writable)
     # Start-up is not timed, and collecting as it makes millions of lasting objects only delays it.
     thresholds = gc.get_threshold()
     if multiprocessing.parent_process() is None:
@@ -31,8 +31,8 @@ def attach(settings: Settings) -> None:
         if torch.__version__ < (2, 6):
             raise ImportError(f"tune needs torch 2.6 or later, and this is {torch.__version__}")
         torch.manual_seed(SEED)
-        meter = importlib.import_module("torchpace.tune.trial.hooks").install(orders)
-        meter.gate.on_arrival += [lambda: gc.set_threshold(*thresholds), gc.collect]
+        timer = importlib.import_module("torchpace.tune.trial.hooks").install(config)
+        timer.barrier.on_arrival += [lambda: gc.set_threshold(*thresholds), gc.collect]
 
     random.seed(SEED)
     when_imported("numpy.random", lambda numpy_random: numpy_random.seed(SEED))

@@ -19,30 +19,30 @@ from torch.utils.data._utils import fetch
 from torchpace.probe.steps import Cycle
 from torchpace.recording.schema import BACKWARD, BATCH, MODEL_CALL, OPTIMIZER
 from torchpace.tune.applying.draws import generator_states
-from torchpace.tune.trial.meter import Meter
-from torchpace.tune.trial.records import Orders
+from torchpace.tune.trial.records import TrialConfig
+from torchpace.tune.trial.timer import StepTimer
 
 _is_compiling = torch.compiler.is_compiling
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 
-def install(orders: Orders) -> Meter:
-    meter = Meter(orders)
-    _watch_loaders(meter)
-    _watch_first_fetch(meter)
-    _watch_first_model(meter)
-    _watch_learning(meter)
-    if orders.nudge:
-        _nudge_first_weights(orders.nudge)
+def install(config: TrialConfig) -> StepTimer:
+    timer = StepTimer(config)
+    _watch_loaders(timer)
+    _watch_first_fetch(timer)
+    _watch_first_model(timer)
+    _watch_learning(timer)
+    if config.nudge:
+        _nudge_first_weights(config.nudge)
 
     @_around(BaseProcess, "_bootstrap")  # a forked child skips atexit
     def work(stock: Any, *args: Any, **kwargs: Any) -> Any:
         code = stock(*args, **kwargs)
-        meter.flush()
+        timer.flush()
         return code
 
-    atexit.register(meter.flush)
-    return meter
+    atexit.register(timer.flush)
+    return timer
 
 
 def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
@@ -54,44 +54,44 @@ def _around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
     return patch
 
 
-def _watch_loaders(meter: Meter) -> None:
+def _watch_loaders(timer: StepTimer) -> None:
     batch_size: int | None = None
 
     @_around(DataLoader, "__iter__")
     def begin_pass(stock: Any, loader: Any) -> Any:
         nonlocal batch_size
-        meter.gate.pass_through()
-        began = meter.now()
+        timer.barrier.pass_through()
+        began = timer.now()
         iterator = stock(loader)
-        meter.began_pass(meter.now() - began)
-        facts = meter.facts
-        facts.dataset = type(loader.dataset).__name__
-        facts.workers = int(getattr(iterator, "_num_workers", 0))
-        facts.pins = bool(getattr(iterator, "_pin_memory", loader.pin_memory))
-        facts.is_stream = isinstance(loader.dataset, IterableDataset)
-        facts.batch_size, facts.epoch_steps = loader.batch_size, None
+        timer.began_pass(timer.now() - began)
+        metadata = timer.metadata
+        metadata.dataset = type(loader.dataset).__name__
+        metadata.workers = int(getattr(iterator, "_num_workers", 0))
+        metadata.pins = bool(getattr(iterator, "_pin_memory", loader.pin_memory))
+        metadata.is_stream = isinstance(loader.dataset, IterableDataset)
+        metadata.batch_size, metadata.epoch_steps = loader.batch_size, None
         forks = isinstance(iterator, dataloader._MultiProcessingDataLoaderIter)
-        facts.restarts_workers = forks and not loader.persistent_workers
-        if not facts.is_stream:
+        metadata.restarts_workers = forks and not loader.persistent_workers
+        if not metadata.is_stream:
             with contextlib.suppress(TypeError, NotImplementedError):
-                facts.epoch_steps = len(loader)
+                metadata.epoch_steps = len(loader)
         batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
         return iterator
 
     @_around(dataloader._BaseDataLoaderIter, "__next__")
     def next_batch(stock: Any, iterator: Any) -> Any:
-        began = meter.now()
+        began = timer.now()
         try:
             batch = stock(iterator)
         except StopIteration:
-            meter.ended_pass(meter.now() - began)
+            timer.ended_pass(timer.now() - began)
             raise
-        meter.got_batch(_rows(batch, batch_size), meter.now() - began)
-        meter.mark(BATCH)
+        timer.got_batch(_rows(batch, batch_size), timer.now() - began)
+        timer.mark(BATCH)
         return batch
 
 
-def _watch_first_fetch(meter: Meter) -> None:
+def _watch_first_fetch(timer: StepTimer) -> None:
     seen: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @_around(fetch._MapDatasetFetcher, "fetch")
@@ -101,7 +101,7 @@ def _watch_first_fetch(meter: Meter) -> None:
         seen.add(fetcher)
         before = generator_states()
         batch = stock(fetcher, keys)
-        meter.facts.has_random_samples = before != generator_states()
+        timer.metadata.has_random_samples = before != generator_states()
         return batch
 
 
@@ -115,7 +115,7 @@ def _rows(batch: Any, batch_size: int | None) -> int:
     return batch_size if not shape or batch_size in shape[:2] else min(shape[0], batch_size)
 
 
-def _watch_first_model(meter: Meter) -> None:
+def _watch_first_model(timer: StepTimer) -> None:
     """Its call ends start-up, and marks steps in a script that has no better sign of them."""
     model = None
 
@@ -124,26 +124,26 @@ def _watch_first_model(meter: Meter) -> None:
         if _is_compiling():
             return
         if model is None and (weight := next(module.parameters(), None)) is not None:
-            model, facts = module, meter.facts
-            facts.device = weight.device.type
-            facts.has_convolutions = any(isinstance(m, _CONVOLUTIONS) for m in module.modules())
+            model, metadata = module, timer.metadata
+            metadata.device = weight.device.type
+            metadata.has_convolutions = any(isinstance(m, _CONVOLUTIONS) for m in module.modules())
             in_autocast = torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
-            facts.is_mixed_precision = in_autocast or weight.dtype is not torch.float32
-            meter.gate.pass_through()
+            metadata.is_mixed_precision = in_autocast or weight.dtype is not torch.float32
+            timer.barrier.pass_through()
         if module is model:
-            meter.mark(MODEL_CALL)
-            if meter.source > MODEL_CALL:
+            timer.mark(MODEL_CALL)
+            if timer.source > MODEL_CALL:
                 handle.remove()
 
     @_around(torch, "compile")  # a compiled model's call is out of the hook's sight
     def compile_after_start_up(stock: Any, *args: Any, **kwargs: Any) -> Any:
-        meter.gate.pass_through()
+        timer.barrier.pass_through()
         return stock(*args, **kwargs)
 
     handle = nn.modules.module.register_module_forward_pre_hook(before_call)
 
 
-def _watch_learning(meter: Meter) -> None:
+def _watch_learning(timer: StepTimer) -> None:
     optimizers, depth = Cycle(), 0
 
     @_around(torch.autograd, "backward")
@@ -157,17 +157,17 @@ def _watch_learning(meter: Meter) -> None:
         if not depth and not _is_compiling():
             loss = tensors if isinstance(tensors, torch.Tensor) else next(iter(tensors), None)
             if isinstance(loss, torch.Tensor) and loss.numel() == 1:
-                meter.facts.device = loss.device.type
-                meter.got_loss(loss)
-            meter.mark(BACKWARD)
+                timer.metadata.device = loss.device.type
+                timer.got_loss(loss)
+            timer.mark(BACKWARD)
 
     def stepped(optimizer: Any, *_: Any) -> None:
         if not _is_compiling() and optimizers.begins_with(id(optimizer)):
-            if not meter.facts.optimizer:
+            if not timer.metadata.optimizer:
                 rate = optimizer.param_groups[0].get("lr")
-                meter.facts.optimizer = type(optimizer).__name__
-                meter.facts.learning_rate = None if rate is None else float(rate)
-            meter.mark(OPTIMIZER)
+                timer.metadata.optimizer = type(optimizer).__name__
+                timer.metadata.learning_rate = None if rate is None else float(rate)
+            timer.mark(OPTIMIZER)
 
     sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(stepped)
 

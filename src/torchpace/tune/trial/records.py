@@ -12,7 +12,7 @@ SUSPENDED_S = "suspended"  # one float64
 WAITING, HALTED, STEPS, REFUSED = ".waiting", ".halted", ".steps", ".refused"
 
 
-class Orders(NamedTuple):
+class TrialConfig(NamedTuple):
     """`Settings.trial`."""
 
     folder: str
@@ -23,7 +23,7 @@ class Orders(NamedTuple):
 
 
 @dataclass
-class Facts:
+class TrialMetadata:
     """About the training process, as of its first step."""
 
     rank: int = 0
@@ -47,7 +47,7 @@ class Facts:
 
 
 @dataclass
-class Stretch:
+class StepGroup:
     """Some whole steps. The first step, and each in which a loader began a pass, stands alone."""
 
     source: int
@@ -58,4 +58,4 @@ class Stretch:
     pass_start_s: float | None = None  # ending the last pass, and getting this one's first batch
     peak_bytes: int = 0
     losses: list[tuple[int, float | None]] = field(default_factory=list)  # samples, finite value
-    facts: Facts | None = None
+    metadata: TrialMetadata | None = None

@@ -20,9 +20,9 @@ from torchpace.runner.command import Command
 from torchpace.runner.environment import speedup_environment
 from torchpace.runner.stopping import reap_leftovers
 from torchpace.speedups.engine.log import read_entries
-from torchpace.tune.pace import Pace, Window
 from torchpace.tune.plan import planned
 from torchpace.tune.sandbox import Sandbox, kernel_caches
+from torchpace.tune.throughput import Throughput, TimingWindow
 from torchpace.tune.trial_process import OUT_OF_MEMORY, Trial
 
 MARK = "TORCHPACE_TUNING"  # in the environment of every trial: the scratch folder
@@ -39,7 +39,7 @@ _GPU_IS_FULL, _GPU_IS_TAKEN = "CUDA out of memory", "busy or unavailable"
 
 
 @dataclass(frozen=True)
-class Setup:
+class Variant:
     """One way to start the script."""
 
     name: str
@@ -48,25 +48,25 @@ class Setup:
     limit_s: float = float("inf")  # from its first step
 
 
-PYTHON, RUN = Setup("python"), Setup("run", {})
+PYTHON, RUN = Variant("python"), Variant("run", {})
 
 
 @dataclass(frozen=True)
-class Failed:
+class TrialFailure:
     reason: str
     output: str = field(default="", repr=False)
 
 
 @dataclass
 class _Timing:
-    setup: Setup
+    variant: Variant
     trial: Trial
-    window: Window
+    window: TimingWindow
     spent_s: float = 0.0
-    result: Pace | Failed | None = None
+    result: Throughput | TrialFailure | None = None
 
 
-class Lab:
+class TrialRunner:
     def __init__(
         self,
         command: Command,
@@ -85,7 +85,7 @@ class Lab:
         self._shared = [str(caches), *kernel_caches()]
         self.budget_s, self._window_s = budget_s, window_s
         self._began = time.monotonic()
-        self._survey: Pace | None = None
+        self._survey: Throughput | None = None
         self._memory_bytes, self._busy_cores = 0, 0.0
         self._timing_s: dict[str, float] = {}
         self._on_tick: Callable[[], None] | None = None
@@ -94,19 +94,21 @@ class Lab:
     def left_s(self) -> float:
         return self.budget_s - (time.monotonic() - self._began)
 
-    def cost_s(self, setups: Sequence[Setup]) -> float:
+    def cost_s(self, variants: Sequence[Variant]) -> float:
         """An estimate of how long `measure` would take."""
         usual_s = self._timing_s.get(RUN.name, self._window_s)
-        waves = max(len(setups) / self.at_once, 1)
-        return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in setups)
+        waves = max(len(variants) / self.at_once, 1)
+        return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in variants)
 
-    def survey(self, recording: Path, on_tick: Callable[[], None] | None = None) -> Pace | Failed:
+    def survey(
+        self, recording: Path, on_tick: Callable[[], None] | None = None
+    ) -> Throughput | TrialFailure:
         """A trial of plain `python` under the probe, which also shows how many can run at once."""
         settings = Settings(str(recording), watch=True)
         self._on_tick = on_tick
-        (found,) = self._wave([Setup("survey")], [settings], 0, _SURVEY_WINDOWS * self._window_s)
+        (found,) = self._wave([Variant("survey")], [settings], 0, _SURVEY_WINDOWS * self._window_s)
         self._on_tick = None
-        if isinstance(found, Pace):
+        if isinstance(found, Throughput):
             self._survey, self._timing_s[PYTHON.name] = found, self._timing_s.pop("survey")
             # Waiting trials would hold another trial's port.
             is_apart = found.processes == 1 or not self._sandbox.has_network
@@ -114,65 +116,73 @@ class Lab:
                 self.room = max(1, min(self._fitting(found), _MOST_AT_ONCE))
                 self.at_once = max(1, min(self.room, available_cores() // found.processes))
                 # A GPU goes on with the work of a suspended trial.
-                is_busy = found.facts.device == "cpu" and self._busy_cores >= _LEAST_BUSY_CORES
+                is_busy = found.metadata.device == "cpu" and self._busy_cores >= _LEAST_BUSY_CORES
                 self.takes_turns = self.room > 1 and is_busy
         return found
 
-    def _fitting(self, survey: Pace) -> int:
+    def _fitting(self, survey: Throughput) -> int:
         """How many trials fit in half of the free memory, the host's and the device's."""
         count = psutil.virtual_memory().available // (2 * max(self._memory_bytes, 1))
-        if survey.facts.device == "cpu":
+        if survey.metadata.device == "cpu":
             return count
         trial_bytes = survey.processes * (survey.peak_bytes + _CONTEXT_BYTES)
-        return min(count, survey.facts.free_device_bytes // (2 * trial_bytes))
+        return min(count, survey.metadata.free_device_bytes // (2 * trial_bytes))
 
-    def measure(self, setups: Sequence[Setup], reserve_s: float = 0) -> list[Pace | Failed]:
+    def measure(
+        self, variants: Sequence[Variant], reserve_s: float = 0
+    ) -> list[Throughput | TrialFailure]:
         """In order. None goes on into the last `reserve_s` of the budget."""
-        found: list[Pace | Failed] = []
-        while wave := setups[len(found) : len(found) + self.room]:
+        found: list[Throughput | TrialFailure] = []
+        while wave := variants[len(found) : len(found) + self.room]:
             settings = [Settings() if s.plan is None else planned(s.plan) for s in wave]
             results = self._wave(wave, settings, reserve_s, self._window_s)
-            for setup, result in zip(wave, results):
-                if len(wave) > 1 and isinstance(result, Failed):
-                    result = self._alone_if_crowded_out(setup, result, reserve_s)
+            for variant, result in zip(wave, results):
+                if len(wave) > 1 and isinstance(result, TrialFailure):
+                    result = self._alone_if_crowded_out(variant, result, reserve_s)
                 found.append(result)
         return found
 
     def _alone_if_crowded_out(
-        self, setup: Setup, failure: Failed, reserve_s: float
-    ) -> Pace | Failed:
+        self, variant: Variant, failure: TrialFailure, reserve_s: float
+    ) -> Throughput | TrialFailure:
         """Waiting trials hold some of a GPU's memory, or all of it if it takes one process."""
         if _GPU_IS_TAKEN in failure.output:
             self.room = self.at_once = 1
         elif _GPU_IS_FULL not in failure.output:
             return failure
-        return self.measure([setup], reserve_s)[0]
+        return self.measure([variant], reserve_s)[0]
 
     def _wave(
-        self, setups: Sequence[Setup], settings: list[Settings], reserve_s: float, window_s: float
-    ) -> list[Pace | Failed]:
+        self,
+        variants: Sequence[Variant],
+        settings: list[Settings],
+        reserve_s: float,
+        window_s: float,
+    ) -> list[Throughput | TrialFailure]:
         if self.left_s <= reserve_s:
-            return [Failed(OUT_OF_TIME)] * len(setups)
+            return [TrialFailure(OUT_OF_TIME)] * len(variants)
         with contextlib.ExitStack() as stack:
             stack.callback(reap_leftovers)
             trials = [
                 stack.enter_context(contextlib.closing(self._start(*pair)))
-                for pair in zip(setups, settings)
+                for pair in zip(variants, settings)
             ]
             self._await_start_up(trials, reserve_s)
             timings = [
-                _Timing(setup, trial, Window(window_s, "sample-cache" in (setup.plan or {})))
-                for setup, trial in zip(setups, trials)
+                _Timing(
+                    variant, trial, TimingWindow(window_s, "sample-cache" in (variant.plan or {}))
+                )
+                for variant, trial in zip(variants, trials)
             ]
             self._time_in_turns(timings, reserve_s)
         return [timing.result for timing in timings if timing.result]
 
-    def _start(self, setup: Setup, settings: Settings) -> Trial:
+    def _start(self, variant: Variant, settings: Settings) -> Trial:
         environment = self._speedup_environment if settings.accelerate else os.environ
         source = self._survey.source if self._survey else None
         marked = {**environment, MARK: str(self._scratch)}
         places = self._scratch, self._shared
-        return Trial(self._command, settings, marked, self._sandbox, *places, source, setup.nudge)
+        return Trial(self._command, settings, marked, self._sandbox, *places, source, variant.nudge)
 
     @functools.cached_property
     def _speedup_environment(self) -> dict[str, str]:
@@ -201,7 +211,7 @@ class Lab:
             turn_s = _TURN_S if self.takes_turns and waiting else math.inf
             trial.release()
             while timing.result is None and time.monotonic() - began < turn_s:
-                self._pause(f"timing {timing.setup.name}")
+                self._pause(f"timing {timing.variant.name}")
                 timing.result = self._look(timing, time.monotonic() - began, reserve_s)
             if timing.result is None:
                 trial.suspend()
@@ -212,38 +222,42 @@ class Lab:
                 trial.halt()
                 trial.close()
             timing.spent_s += time.monotonic() - began
-            self._timing_s[timing.setup.name] = timing.spent_s
+            self._timing_s[timing.variant.name] = timing.spent_s
 
-    def _look(self, timing: _Timing, turn_s: float, reserve_s: float) -> Pace | Failed | None:
+    def _look(
+        self, timing: _Timing, turn_s: float, reserve_s: float
+    ) -> Throughput | TrialFailure | None:
         """None while the trial has to go on."""
-        setup, trial, window = timing.setup, timing.trial, timing.window
+        variant, trial, window = timing.variant, timing.trial, timing.window
         has_ended, refusal = trial.has_ended, trial.refusal
-        logs, elapsed_s = trial.stretches(), timing.spent_s + turn_s
-        pace = window.pace(logs, has_ended=False)
+        logs, elapsed_s = trial.groups(), timing.spent_s + turn_s
+        throughput = window.throughput(logs, has_ended=False)
         if has_ended and trial.child.returncode == 0:
-            pace = window.pace(logs, has_ended=True)
-        if pace and (has_ended or refusal or self._is_whole(pace, elapsed_s)):
-            return _stood_down(setup, trial) or pace
-        if window.after_first_epoch and (failed := _stood_down(setup, trial)):
+            throughput = window.throughput(logs, has_ended=True)
+        if throughput and (has_ended or refusal or self._is_whole(throughput, elapsed_s)):
+            return _fell_back(variant, trial) or throughput
+        if window.after_first_epoch and (failed := _fell_back(variant, trial)):
             return failed
         if refusal or has_ended:
             # Plain runs that stop after some steps were not stopped by a change of ours.
-            pace = window.pace(logs, has_ended=True) if refusal or not setup.plan else None
-            return pace or Failed(refusal or trial.why_it_ended(), trial.output_tail())
+            throughput = (
+                window.throughput(logs, has_ended=True) if refusal or not variant.plan else None
+            )
+            return throughput or TrialFailure(refusal or trial.why_it_ended(), trial.output_tail())
         memory = psutil.virtual_memory()
         is_short = memory.available < _LEAST_FREE_SHARE * memory.total
         if is_short and memory.available < trial.memory_bytes() / 2:
-            return Failed(OUT_OF_MEMORY)
+            return TrialFailure(OUT_OF_MEMORY)
         if self.left_s <= reserve_s:
-            return Failed(OUT_OF_TIME)
-        if elapsed_s > setup.limit_s:
-            return Failed(f"it had reached no steady pace after {elapsed_s:.0f} s")
+            return TrialFailure(OUT_OF_TIME)
+        if elapsed_s > variant.limit_s:
+            return TrialFailure(f"it had reached no steady pace after {elapsed_s:.0f} s")
         return None
 
-    def _is_whole(self, pace: Pace, elapsed_s: float) -> bool:
+    def _is_whole(self, throughput: Throughput, elapsed_s: float) -> bool:
         if self._survey:
-            return pace.processes >= self._survey.processes
-        return pace.source >= BACKWARD or elapsed_s >= _WITHOUT_BACKWARD_S
+            return throughput.processes >= self._survey.processes
+        return throughput.source >= BACKWARD or elapsed_s >= _WITHOUT_BACKWARD_S
 
     def _pause(self, doing: str) -> None:
         if self._on_tick:
@@ -252,12 +266,12 @@ class Lab:
         time.sleep(_LOOK_S)
 
 
-def _stood_down(setup: Setup, trial: Trial) -> Failed | None:
+def _fell_back(variant: Variant, trial: Trial) -> TrialFailure | None:
     """A change that stood down was not tried, whatever the trial's pace."""
     entries = read_entries(Path(trial.settings.folder))
-    for name in setup.plan or {}:
+    for name in variant.plan or {}:
         own = [entry for entry in entries if entry.speedup == name]
         reasons = [entry.detail for entry in own if entry.outcome != "applied"]
         if reasons and (len(reasons) == len(own) or name == "sample-cache"):
-            return Failed(f"it does not apply: {reasons[0]}")
+            return TrialFailure(f"it does not apply: {reasons[0]}")
     return None

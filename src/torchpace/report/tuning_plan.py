@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from torchpace.analysis.units import printable
-from torchpace.recording.tuning import Tuning
 from torchpace.report.tuning_text import evidence, headline
 from torchpace.tune.plan import FORMAT, Measured
+from torchpace.tune.results import Tuning
 
 
 def plan_text(tuning: Tuning, measured: Measured) -> str:

@@ -14,17 +14,17 @@ from typing import Callable
 
 from torchpace.tune.trial import records
 from torchpace.tune.trial.clock import clock_of
-from torchpace.tune.trial.records import Orders
+from torchpace.tune.trial.records import TrialConfig
 
 _LOOK_S = 0.02
 
 
-class Gate:
-    def __init__(self, orders: Orders) -> None:
+class Barrier:
+    def __init__(self, config: TrialConfig) -> None:
         self.on_arrival: list[Callable[[], object]] = []
         self.passed_at: float | None = None
-        self.now = clock_of(orders.folder)
-        self._orders = orders
+        self.now = clock_of(config.folder)
+        self._config = config
 
     def pass_through(self) -> None:
         if self.passed_at is not None:
@@ -47,14 +47,14 @@ class Gate:
 
     def _is_told(self, word: str) -> bool:
         self._leave_if_alone()
-        return os.path.exists(os.path.join(self._orders.folder, word))
+        return os.path.exists(os.path.join(self._config.folder, word))
 
     def _signal(self, suffix: str) -> None:
-        Path(self._orders.folder, f"{os.getpid()}{suffix}").touch()
+        Path(self._config.folder, f"{os.getpid()}{suffix}").touch()
 
     def _leave_if_alone(self) -> None:
         if sys.platform != "win32":  # where a job object sees to it
             try:
-                os.kill(self._orders.tuner, 0)
+                os.kill(self._config.tuner, 0)
             except ProcessLookupError:
                 os._exit(1)

@@ -5,11 +5,11 @@ from time import perf_counter
 import pytest
 
 from torchpace.runner.command import parse_command
-from torchpace.tune.lab import PYTHON, Failed, Lab, Setup
-from torchpace.tune.pace import Pace
 from torchpace.tune.sandbox import find_sandbox
+from torchpace.tune.throughput import Throughput
 from torchpace.tune.trial.clock import clock_of
 from torchpace.tune.trial_process import OUT_OF_MEMORY, Trial
+from torchpace.tune.trial_runner import PYTHON, TrialFailure, TrialRunner, Variant
 
 RANKS = """
 import tempfile, torch, torch.distributed as dist
@@ -37,12 +37,12 @@ def test_ranks_are_timed_together_and_running_out_of_memory_is_only_a_result(tmp
     folders = [tmp_path / name for name in ("caches", "recording")]
     for folder in folders:
         folder.mkdir()
-    lab = Lab(command, find_sandbox(), folders[0], 1000, 0.1, lambda progress: None)
-    stock = lab.survey(folders[1])
+    runner = TrialRunner(command, find_sandbox(), folders[0], 1000, 0.1, lambda progress: None)
+    stock = runner.survey(folders[1])
     plans = [{"batch-size": {"from": 4, "to": size}} for size in (20, 100)]
-    larger, too_large = lab.measure([Setup("larger", plan) for plan in plans])
-    assert (stock.processes, stock.facts.epoch_steps, stock.losses[0][0]) == (2, 500, 4)
-    assert (larger.processes, larger.facts.epoch_steps, larger.losses[0][0]) == (2, 100, 20)
+    larger, too_large = runner.measure([Variant("larger", plan) for plan in plans])
+    assert (stock.processes, stock.metadata.epoch_steps, stock.losses[0][0]) == (2, 500, 4)
+    assert (larger.processes, larger.metadata.epoch_steps, larger.losses[0][0]) == (2, 100, 20)
     assert too_large.reason == OUT_OF_MEMORY
 
 
@@ -55,15 +55,18 @@ def test_ranks_are_timed_together_and_running_out_of_memory_is_only_a_result(tmp
     ],
 )
 def test_a_trial_that_others_crowd_off_the_gpu_is_run_again_alone(tmp_path, error, waves):
-    lab, seen = Lab(None, None, tmp_path, 1000, 1, str), []
+    runner, seen = TrialRunner(None, None, tmp_path, 1000, 1, str), []
 
-    def wave(setups, *_):
-        seen.append(len(setups))
-        return [Failed("it failed", error) if setups[1:] else Pace(1)] * len(setups)
+    def wave(variants, *_):
+        seen.append(len(variants))
+        return [TrialFailure("it failed", error) if variants[1:] else Throughput(1)] * len(variants)
 
-    lab.room, lab._wave = 2, wave
-    results = lab.measure([PYTHON] * 4)
-    assert seen == waves and [type(each) for each in results] == [Pace if waves[2:] else Failed] * 4
+    runner.room, runner._wave = 2, wave
+    results = runner.measure([PYTHON] * 4)
+    assert (
+        seen == waves
+        and [type(each) for each in results] == [Throughput if waves[2:] else TrialFailure] * 4
+    )
 
 
 TURNS = """
@@ -82,10 +85,10 @@ for step in range(10**9):
 def test_trials_take_turns_and_their_clocks_leave_the_others_out(tmp_path, script, monkeypatch):
     (shared := tmp_path / "scratch" / "caches").mkdir(parents=True)
     source = f"LOG = {str(shared / 'log')!r}" + TURNS
-    lab = Lab(
+    runner = TrialRunner(
         parse_command([str(tmp_path / script(source))]), find_sandbox(), shared.parent, 1000, 1, str
     )
-    lab.room, lab.takes_turns = 2, True
+    runner.room, runner.takes_turns = 2, True
     suspended, stock_close = [], Trial.close
 
     def close(trial):
@@ -94,7 +97,7 @@ def test_trials_take_turns_and_their_clocks_leave_the_others_out(tmp_path, scrip
         stock_close(trial)
 
     monkeypatch.setattr(Trial, "close", close)
-    assert all(pace.steps for pace in lab.measure([PYTHON, PYTHON]))
+    assert all(throughput.steps for throughput in runner.measure([PYTHON, PYTHON]))
     turns = [pid for pid, _ in itertools.groupby((shared / "log").read_text().split())]
     assert len(set(turns)) == 2 and len(turns) > 2
     assert min(suspended) >= 0.2

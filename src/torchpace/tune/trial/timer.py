@@ -12,19 +12,19 @@ from typing import Any
 import torch
 
 from torchpace.tune.trial import records
-from torchpace.tune.trial.gate import Gate
-from torchpace.tune.trial.records import Facts, Orders, Stretch
+from torchpace.tune.trial.barrier import Barrier
+from torchpace.tune.trial.records import StepGroup, TrialConfig, TrialMetadata
 
 # A stretch ends by waiting for the device, so there they are longer.
-_STRETCH_S, _DEVICE_STRETCH_S = 0.05, 0.25
+_GROUP_S, _DEVICE_GROUP_S = 0.05, 0.25
 
 
-class Meter:
-    def __init__(self, orders: Orders) -> None:
-        self.gate, self.facts = Gate(orders), Facts()
-        self.source = -1 if orders.source is None else orders.source
-        self.now, self._orders = self.gate.now, orders
-        self._stretch: Stretch | None = None  # None until the first step
+class StepTimer:
+    def __init__(self, config: TrialConfig) -> None:
+        self.barrier, self.metadata = Barrier(config), TrialMetadata()
+        self.source = -1 if config.source is None else config.source
+        self.now, self._config = self.barrier.now, config
+        self._group: StepGroup | None = None  # None until the first step
         self._losses: list[tuple[int, Any]] = []
         self._rows, self._batches, self._data_s = 1, 0, 0.0
         self._pass_start_s: float | None = None
@@ -50,61 +50,61 @@ class Meter:
         self._losses.append((self._rows, loss.detach().clone()))
 
     def mark(self, source: int) -> None:
-        if source < self.source or (source > self.source and self._orders.source is not None):
+        if source < self.source or (source > self.source and self._config.source is not None):
             return
-        self.gate.pass_through()
+        self.barrier.pass_through()
         is_first = source > self.source or self._pid != os.getpid()
         if is_first:
-            self.source, self._pid, self._stretch = source, os.getpid(), None
-            self._marked_at = self.gate.passed_at or 0.0
-            self._complete_facts()
+            self.source, self._pid, self._group = source, os.getpid(), None
+            self._marked_at = self.barrier.passed_at or 0.0
+            self._complete_metadata()
         stands_alone = is_first or self._pass_start_s is not None
         if stands_alone:
             self.flush(with_losses=False)
-        stretch = self._stretch = self._stretch or Stretch(source)
-        stretch.steps += 1
-        stretch.samples += self._rows * max(self._batches, 1)
-        stretch.data_s += self._data_s
-        stretch.pass_start_s, stretch.facts = self._pass_start_s, self.facts if is_first else None
+        group = self._group = self._group or StepGroup(source)
+        group.steps += 1
+        group.samples += self._rows * max(self._batches, 1)
+        group.data_s += self._data_s
+        group.pass_start_s, group.metadata = self._pass_start_s, self.metadata if is_first else None
         self._batches, self._data_s, self._pass_start_s = 0, 0.0, None
-        on_device = self.facts.device != "cpu"
-        longest_s = _DEVICE_STRETCH_S if on_device else _STRETCH_S
-        is_due = stands_alone or stretch.seconds + self.now() - self._marked_at >= longest_s
+        on_device = self.metadata.device != "cpu"
+        longest_s = _DEVICE_GROUP_S if on_device else _GROUP_S
+        is_due = stands_alone or group.seconds + self.now() - self._marked_at >= longest_s
         if is_due and on_device:
-            getattr(torch, self.facts.device).synchronize()
+            getattr(torch, self.metadata.device).synchronize()
         now = self.now()
-        stretch.seconds += now - self._marked_at
+        group.seconds += now - self._marked_at
         self._marked_at = now
         if is_due:
             self.flush()
-            self.gate.halt_if_told()
+            self.barrier.halt_if_told()
             self._marked_at = self.now()
 
     def flush(self, with_losses: bool = True) -> None:
-        stretch, self._stretch = self._stretch, None
-        if stretch is None or self._pid != os.getpid():
+        group, self._group = self._group, None
+        if group is None or self._pid != os.getpid():
             return
         if with_losses:
             values = [(rows, float(loss)) for rows, loss in self._losses]
-            stretch.losses = [(rows, x if math.isfinite(x) else None) for rows, x in values]
+            group.losses = [(rows, x if math.isfinite(x) else None) for rows, x in values]
             self._losses = []
-        stretch.peak_bytes = _peak_bytes(self.facts.device)
-        path = os.path.join(self._orders.folder, f"{self._pid}{records.STEPS}")
+        group.peak_bytes = _peak_bytes(self.metadata.device)
+        path = os.path.join(self._config.folder, f"{self._pid}{records.STEPS}")
         with open(path, "a", encoding="utf-8") as file:
-            file.write(json.dumps(vars(stretch), default=dataclasses.asdict) + "\n")
+            file.write(json.dumps(vars(group), default=dataclasses.asdict) + "\n")
 
-    def _complete_facts(self) -> None:
-        facts, distributed = self.facts, torch.distributed
-        facts.threads = torch.get_num_threads()
-        facts.autotunes = bool(torch.backends.cudnn.benchmark)
+    def _complete_metadata(self) -> None:
+        metadata, distributed = self.metadata, torch.distributed
+        metadata.threads = torch.get_num_threads()
+        metadata.autotunes = bool(torch.backends.cudnn.benchmark)
         if distributed.is_available() and distributed.is_initialized():
-            facts.rank = distributed.get_rank()
-        if facts.device == "cuda":
-            facts.has_fast_bf16 = torch.cuda.get_device_capability()[0] >= 8
-            facts.free_device_bytes = torch.cuda.mem_get_info()[0]
-        elif facts.device == "cpu":
+            metadata.rank = distributed.get_rank()
+        if metadata.device == "cuda":
+            metadata.has_fast_bf16 = torch.cuda.get_device_capability()[0] >= 8
+            metadata.free_device_bytes = torch.cuda.mem_get_info()[0]
+        elif metadata.device == "cpu":
             names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
-            facts.has_fast_bf16 = any(getattr(torch.cpu, name, bool)() for name in names)
+            metadata.has_fast_bf16 = any(getattr(torch.cpu, name, bool)() for name in names)
 
 
 def _peak_bytes(device: str) -> int:

@@ -5,55 +5,56 @@ import itertools
 
 import msgspec
 
-from torchpace.recording.tuning import Attempt, Curve, Gain, LossVerdict, Tuning
-from torchpace.report.tuning_text import times
 from torchpace.tune import losses
 from torchpace.tune.intervals import MOST_PAIRS, gain_of
-from torchpace.tune.lab import OUT_OF_TIME, PYTHON, RUN, Failed
-from torchpace.tune.pace import Pace
+from torchpace.tune.results import Attempt, Curve, Gain, LossVerdict, Tuning
 from torchpace.tune.search import Search, Tried
 from torchpace.tune.suggestions import Change
+from torchpace.tune.throughput import Throughput
+from torchpace.tune.trial_runner import OUT_OF_TIME, PYTHON, RUN, TrialFailure
 
 _MOST_CURVE_POINTS = 500
 _FEWEST_ROUNDS, _USUAL_ROUNDS = 2, 3
 _CLEAR_GAIN = 1.3
 
 
-class Proof:
-    def __init__(self, search: Search, stock: Pace) -> None:
+class Confirmation:
+    def __init__(self, search: Search, stock: Throughput) -> None:
         """`stock` is the survey: plain `python`, with the weights that the script gave it."""
         self._search, self._stock = search, stock
-        self._rounds: list[list[Pace]] = []  # python, run, and the plan if there is one
+        self._rounds: list[list[Throughput]] = []  # python, run, and the plan if there is one
         self._failure = ""
 
     def run(self) -> None:
         """The number of rounds is fixed beforehand, so the intervals mean what they say."""
-        search, lab = self._search, self._search.lab
-        setups = [PYTHON, RUN, *([search.best] if search.kept else [])]
+        search, runner = self._search, self._search.runner
+        variants = [PYTHON, RUN, *([search.best] if search.kept else [])]
         expected = 1.0
         for tried in search.kept:
             expected *= tried.attempt.gain.speedup if tried.attempt.gain else 1
         count = MOST_PAIRS if 1 < expected < _CLEAR_GAIN else _USUAL_ROUNDS + bool(search.kept)
-        while count > _FEWEST_ROUNDS and 1.1 * lab.cost_s(setups * count) > lab.left_s:
+        while count > _FEWEST_ROUNDS and 1.1 * runner.cost_s(variants * count) > runner.left_s:
             count -= 1
         order = [
             (number, place)
             for number in range(count)
-            for place in list(range(len(setups)))[:: -1 if number % 2 else 1]
+            for place in list(range(len(variants)))[:: -1 if number % 2 else 1]
         ]
-        found: dict[tuple[int, int], Pace] = {}
-        size = len(setups) * max(lab.at_once // len(setups), 1)  # whole rounds
+        found: dict[tuple[int, int], Throughput] = {}
+        size = len(variants) * max(runner.at_once // len(variants), 1)  # whole rounds
         for at in range(0, len(order), size):
             wave = order[at : at + size]
             # A nudge costs no time, and shows how far rounding alone moves the loss.
-            nudged = [dataclasses.replace(setups[p], nudge=0 if p else n + 1) for n, p in wave]
+            nudged = [dataclasses.replace(variants[p], nudge=0 if p else n + 1) for n, p in wave]
             for (number, place), result in zip(wave, search.measure("final", nudged, 0)):
-                if not isinstance(result, Failed):
+                if not isinstance(result, TrialFailure):
                     found[number, place] = result
                 elif place == 2 and result.reason != OUT_OF_TIME:
                     self._failure = f"in the final trials {result.reason}"
-            rounds = [[found.get((n, p)) for p in range(len(setups))] for n in range(count)]
-            self._rounds = [list(filter(None, paces)) for paces in rounds if all(paces)]
+            rounds = [[found.get((n, p)) for p in range(len(variants))] for n in range(count)]
+            self._rounds = [
+                list(filter(None, throughputs)) for throughputs in rounds if all(throughputs)
+            ]
 
     def tuning(self, worth_allowing: list[Change], untried: list[Change], sandbox: str) -> Tuning:
         search = self._search
@@ -61,7 +62,7 @@ class Proof:
         for tried in (*search.kept, *search.rejected):
             if tried.before and tried.after:
                 # Rounding grows at another rate in batches of another size.
-                applies = tried.before.facts.batch_size == self._stock.facts.batch_size
+                applies = tried.before.metadata.batch_size == self._stock.metadata.batch_size
                 pair = tried.before.losses, tried.after.losses
                 verdict = losses.compare(*pair, spread if applies else None)
                 tried.attempt.loss = _with_later_effects(verdict, [tried])
@@ -72,10 +73,12 @@ class Proof:
         whole = self._gain(0, 2 if kept else 1)
         loss = LossVerdict("unknown", note="no trial of the whole plan was finished")
         curves = [_curve("python", self._stock)]
-        if final := self._final_pace(kept):
+        if final := self._final_throughput(kept):
             loss = losses.compare(self._stock.losses, final.losses, spread)
             curves.append(_curve("run --plan" if kept else "run", final))
-        curves += [_curve("python, nudged by one ulp", paces[0]) for paces in self._rounds[:1]]
+        curves += [
+            _curve("python, nudged by one ulp", throughputs[0]) for throughputs in self._rounds[:1]
+        ]
         return Tuning(
             speedup=whole.speedup if whole else None,
             interval=whole.interval if whole else None,
@@ -97,24 +100,28 @@ class Proof:
         """Gives a reason to each change that the search kept and the final trials do not."""
         kept, objection = self._search.kept, self._failure
         if over_run and not over_run.is_proven:
-            objection = f"in the final trials the plan was only {times(over_run)} as fast as run"
-        final = self._final_pace(kept)
+            objection = f"in the final trials the plan was only {over_run} as fast as run"
+        final = self._final_throughput(kept)
         if final and losses.compare(self._stock.losses, final.losses).kind == "diverged":
             objection = "with the whole plan, the loss diverges"
         for tried in kept:
             is_proven = over_run or (tried.attempt.gain and tried.attempt.gain.is_proven)
             tried.attempt.reason = objection or ("" if is_proven else OUT_OF_TIME)
 
-    def _final_pace(self, kept: list[Tried]) -> Pace | None:
+    def _final_throughput(self, kept: list[Tried]) -> Throughput | None:
         """A trial with exactly these changes."""
         if len(kept) == len(self._search.kept):
-            return self._rounds[0][-1] if self._rounds else next(iter(self._search.paces), None)
+            return (
+                self._rounds[0][-1] if self._rounds else next(iter(self._search.throughputs), None)
+            )
         return self._rounds[0][1] if self._rounds and not kept else None
 
     def _gain(self, before: int, after: int) -> Gain | None:
         if len(self._rounds) < _FEWEST_ROUNDS:
             return None
-        old_s, new_s = ([paces[at].sample_s for paces in self._rounds] for at in (before, after))
+        old_s, new_s = (
+            [throughputs[at].sample_s for throughputs in self._rounds] for at in (before, after)
+        )
         return gain_of(old_s, new_s, 95)
 
 
@@ -132,7 +139,7 @@ def _out_of_time(changes: list[Change]) -> list[Attempt]:
     return [msgspec.structs.replace(change.attempt(), reason=OUT_OF_TIME) for change in changes]
 
 
-def _curve(name: str, pace: Pace) -> Curve:
-    shown = pace.losses[:_MOST_CURVE_POINTS]
+def _curve(name: str, throughput: Throughput) -> Curve:
+    shown = throughput.losses[:_MOST_CURVE_POINTS]
     samples = list(itertools.accumulate(rows for rows, _ in shown))
     return Curve(name, samples, [loss for _, loss in shown])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from torchpace.tune.losses import Losses
-from torchpace.tune.trial.records import Facts, Stretch
+from torchpace.tune.trial.records import StepGroup, TrialMetadata
 
 _FEWEST_STEPS, _FEWEST_LONG_STEPS = 4, 2
 _CHECKED_SAMPLES = 32  # which `sample-cache` makes again in the second epoch
@@ -15,7 +15,7 @@ _PAUSE_STEPS, _PAUSE_S, _MOST_LONE_PAUSES = 2, 0.15, 2
 
 
 @dataclass(frozen=True)
-class Pace:
+class Throughput:
     sample_s: float  # of all training processes together, with its share of starting an epoch
     step_s: float = 0.0
     steps: int = 0  # that were timed
@@ -23,53 +23,55 @@ class Pace:
     data_share: float = 0.0
     peak_bytes: int = 0  # of the largest training process, or of its GPU
     losses: Losses = ()
-    facts: Facts = field(default_factory=Facts)
+    metadata: TrialMetadata = field(default_factory=TrialMetadata)
     source: int = 0
     processes: int = 1
     whole_run_samples: int | None = None  # known if the script ran to its end
 
     def shortest_trial_s(self, batch_size: int) -> float:
         """With batches of that size, if a sample cost what it does here."""
-        steps = 2 + max(_FEWEST_STEPS, self.facts.workers + 1)  # two are warm-up
+        steps = 2 + max(_FEWEST_STEPS, self.metadata.workers + 1)  # two are warm-up
         return steps * batch_size * self.processes * self.sample_s
 
 
 @dataclass(frozen=True)
-class Window:
+class TimingWindow:
     seconds: float
     after_first_epoch: bool = False  # for a cache, which gains nothing before
 
-    def pace(self, processes: Sequence[Sequence[Stretch]], has_ended: bool) -> Pace | None:
+    def throughput(
+        self, processes: Sequence[Sequence[StepGroup]], has_ended: bool
+    ) -> Throughput | None:
         """None until there is enough. A job that has ended is judged on what there is."""
-        source = max((stretches[-1].source for stretches in processes if stretches), default=0)
-        logs = [[each for each in stretches if each.source == source] for stretches in processes]
-        paces = [self._of_process(log, has_ended) for log in logs if log]
-        known = [pace for pace in paces if pace]
-        if not known or (len(known) < len(paces) and not has_ended):
+        source = max((groups[-1].source for groups in processes if groups), default=0)
+        logs = [[each for each in groups if each.source == source] for groups in processes]
+        throughputs = [self._of_process(log, has_ended) for log in logs if log]
+        known = [throughput for throughput in throughputs if throughput]
+        if not known or (len(known) < len(throughputs) and not has_ended):
             return None
-        first = min(known, key=lambda pace: pace.facts.rank)
+        first = min(known, key=lambda throughput: throughput.metadata.rank)
         losses = next(
-            [loss for each in stretches for loss in each.losses]
-            for stretches in processes
-            if any(each.facts is first.facts for each in stretches)
+            [loss for each in groups for loss in each.losses]
+            for groups in processes
+            if any(each.metadata is first.metadata for each in groups)
         )
-        return Pace(
-            1 / sum(1 / pace.sample_s for pace in known),
+        return Throughput(
+            1 / sum(1 / throughput.sample_s for throughput in known),
             first.step_s,
             first.steps,
-            max(pace.one_off_s for pace in known),
+            max(throughput.one_off_s for throughput in known),
             first.data_share,
-            max(pace.peak_bytes for pace in known),
+            max(throughput.peak_bytes for throughput in known),
             losses,
-            first.facts,
+            first.metadata,
             source,
             len(known),
             sum(each.samples for log in logs for each in log) if has_ended else None,
         )
 
-    def _of_process(self, log: list[Stretch], has_ended: bool) -> Pace | None:
-        facts = log[0].facts or Facts()
-        warm = self._past_warm_up(log, facts, has_ended)
+    def _of_process(self, log: list[StepGroup], has_ended: bool) -> Throughput | None:
+        metadata = log[0].metadata or TrialMetadata()
+        warm = self._past_warm_up(log, metadata, has_ended)
         # A step in which a pass began may hold a whole evaluation, unless most steps do.
         timed = [each for each in warm if each.pass_start_s is None]
         has_own_starts = _steps(timed) < _steps(warm) / 2
@@ -77,66 +79,68 @@ class Window:
         seconds = sum(each.seconds for each in timed)
         fewest = _FEWEST_LONG_STEPS if seconds >= 2 * self.seconds else _FEWEST_STEPS
         # Workers deliver in bursts, of one batch each.
-        is_enough = seconds >= self.seconds and _steps(timed) >= max(fewest, facts.workers + 1)
+        is_enough = seconds >= self.seconds and _steps(timed) >= max(fewest, metadata.workers + 1)
         if not seconds or not (is_enough or has_ended):
             return None
         samples = sum(each.samples for each in timed)
         step_s = seconds / _steps(timed)
-        start_s = 0.0 if has_own_starts else _epoch_start_s(log, facts)
-        epoch_s = step_s * (facts.epoch_steps or 0)
+        start_s = 0.0 if has_own_starts else _epoch_start_s(log, metadata)
+        epoch_s = step_s * (metadata.epoch_steps or 0)
         slowdown = 1 + start_s / epoch_s if epoch_s else 1
         counted = [log[0], *(each for each in log[1:] if each.pass_start_s is None)]
         one_off_s = sum(each.seconds - each.steps * step_s for each in counted) - start_s
         waiting = sum(each.data_s + (each.pass_start_s or 0) for each in timed) / seconds
-        return Pace(
+        return Throughput(
             seconds / samples * slowdown,
             step_s,
             _steps(timed),
             max(one_off_s, 0),
             (waiting + slowdown - 1) / slowdown,
             log[-1].peak_bytes,
-            facts=facts,
+            metadata=metadata,
         )
 
-    def _past_warm_up(self, log: list[Stretch], facts: Facts, has_ended: bool) -> list[Stretch]:
+    def _past_warm_up(
+        self, log: list[StepGroup], metadata: TrialMetadata, has_ended: bool
+    ) -> list[StepGroup]:
         """Workers fill their queues during a slow first step, so those batches are warm-up too."""
         rest = log[1:]
         if self.after_first_epoch:
-            cold_steps = (facts.epoch_steps or 0) + _CHECKED_SAMPLES / (facts.batch_size or 1)
+            cold_steps = (metadata.epoch_steps or 0) + _CHECKED_SAMPLES / (metadata.batch_size or 1)
             ends = itertools.accumulate(each.steps for each in log)
             rest = [each for each, done in zip(rest, ends) if done >= cold_steps]
         least_s, most_s = _WARM_UP_SHARE * self.seconds, self.seconds
         if has_ended:
             most_s = sum(each.seconds for each in rest) / 4
         seconds, steps = 0.0, 0
-        for at, stretch in enumerate(rest):
-            if seconds >= most_s or (seconds >= least_s and steps >= 2 * facts.workers):
+        for at, group in enumerate(rest):
+            if seconds >= most_s or (seconds >= least_s and steps >= 2 * metadata.workers):
                 return rest[at:]
-            seconds, steps = seconds + stretch.seconds, steps + stretch.steps
+            seconds, steps = seconds + group.seconds, steps + group.steps
         return rest[-1:] if has_ended else []
 
 
-def _steps(stretches: Sequence[Stretch]) -> int:
-    return sum(each.steps for each in stretches)
+def _steps(groups: Sequence[StepGroup]) -> int:
+    return sum(each.steps for each in groups)
 
 
-def _after_lone_pauses(stretches: list[Stretch], has_ended: bool) -> list[Stretch]:
+def _after_lone_pauses(groups: list[StepGroup], has_ended: bool) -> list[StepGroup]:
     """Loading kernels or recompiling changes the pace. What recurs is part of the work."""
-    if not stretches:
+    if not groups:
         return []
-    usual_s = statistics.median_low(each.seconds for each in stretches)
-    step_s = statistics.median_low(each.seconds / (each.steps or 1) for each in stretches)
+    usual_s = statistics.median_low(each.seconds for each in groups)
+    step_s = statistics.median_low(each.seconds / (each.steps or 1) for each in groups)
     longest_s = usual_s + max(_PAUSE_STEPS * step_s, _PAUSE_S)
-    pauses = [at for at, each in enumerate(stretches) if each.seconds > longest_s]
+    pauses = [at for at, each in enumerate(groups) if each.seconds > longest_s]
     if len(pauses) > _MOST_LONE_PAUSES:
-        return stretches[pauses[0] + 1 :]
-    after = stretches[pauses[-1] + 1 :] if pauses else stretches
+        return groups[pauses[0] + 1 :]
+    after = groups[pauses[-1] + 1 :] if pauses else groups
     if has_ended and not after:
-        return [each for each in stretches if each.seconds <= longest_s]
+        return [each for each in groups if each.seconds <= longest_s]
     return after
 
 
-def _epoch_start_s(log: list[Stretch], facts: Facts) -> float:
+def _epoch_start_s(log: list[StepGroup], metadata: TrialMetadata) -> float:
     """What each epoch pays for starting its workers; by the first, unless later ones were seen."""
     starts = [each.pass_start_s for each in log if each.pass_start_s is not None]
-    return statistics.median(starts[1:] or starts) if starts and facts.restarts_workers else 0.0
+    return statistics.median(starts[1:] or starts) if starts and metadata.restarts_workers else 0.0

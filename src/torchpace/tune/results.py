@@ -18,6 +18,11 @@ class Gain(Struct, frozen=True):
     interval: tuple[float, float] | None
     pairs: int
 
+    def __str__(self) -> str:
+        if self.interval is None:
+            return f"{self.speedup:.2f}x in one trial"
+        return f"{self.speedup:.2f}x ({self.interval[0]:.2f} to {self.interval[1]:.2f})"
+
     @property
     def is_proven(self) -> bool:
         return self.interval is not None and self.interval[0] > 1
