@@ -1,7 +1,7 @@
-"""Vectors of float32s for kernels to compute with, where LLVM would not vectorise alone.
+"""Vectors for kernels to compute with, where LLVM would not vectorise alone.
 
 `+ - * /` and the functions here work lane by lane, and take a number in place of any vector but
-one. A width must be a constant. Memory is a pointer from `floats`, and need not be aligned.
+one. A width must be a constant. Memory is a pointer to float32 or float64, aligned or not.
 """
 
 import operator
@@ -9,49 +9,97 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-REGISTER_WIDTH = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+from torchpace.ops.target import register_bytes
 
-FLOATS = types.CPointer(types.float32)
+REGISTER_WIDTH = register_bytes() // 4  # in float32s
+REGISTERS = 32 if register_bytes() == 64 else 16
+_INT = cgutils.int32_t
 
 
 class Vector(types.Type):
-    def __init__(self, width: int) -> None:
-        self.width = width
-        super().__init__(f"torchpace_float32x{width}")
+    def __init__(self, width: int, element: Any = types.float32) -> None:
+        self.width, self.element = width, element
+        super().__init__(f"torchpace_{element}x{width}")
 
 
-def llvm_vector(width: int) -> Any:
-    return ir.VectorType(ir.FloatType(), width)
+def llvm_vector(width: int, element: Any = types.float32) -> Any:
+    return ir.VectorType(ir.FloatType() if element == types.float32 else ir.DoubleType(), width)
 
 
 @register_model(Vector)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, llvm_vector(vector.width))
+        super().__init__(manager, vector, llvm_vector(vector.width, vector.element))
 
 
 def emit_splat(builder: Any, scalar: Any, width: int) -> Any:
-    undefined = llvm_vector(width)(ir.Undefined)
-    first = builder.insert_element(undefined, scalar, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, undefined, ir.VectorType(cgutils.int32_t, width)(None))
+    undefined = ir.VectorType(scalar.type, width)(ir.Undefined)
+    first = builder.insert_element(undefined, scalar, _INT(0))
+    return builder.shuffle_vector(first, undefined, ir.VectorType(_INT, width)(None))
+
+
+def emit_shuffle(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    """The given lanes of `a` followed by `b`."""
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT, len(lanes))(lanes))
 
 
 def emit_call(builder: Any, name: str, *vectors: Any) -> Any:
     """Call one of LLVM's own lane-by-lane functions."""
     kind = vectors[0].type
-    signature, name = ir.FunctionType(kind, [kind] * len(vectors)), f"llvm.{name}.v{kind.count}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
+    return _emit_intrinsic(builder, f"llvm.{name}.{_suffix(kind)}", kind, *vectors)
 
 
 def emit_place(builder: Any, pointer: Any, index: Any, width: int) -> Any:
     """A pointer to the vector that starts at `pointer[index]`."""
-    return builder.bitcast(builder.gep(pointer, [index]), llvm_vector(width).as_pointer())
+    kind = ir.VectorType(pointer.type.pointee, width)
+    return builder.bitcast(builder.gep(pointer, [index]), kind.as_pointer())
+
+
+def emit_load(builder: Any, pointer: Any, index: Any, width: int, count: Any = None) -> Any:
+    """With a `count`, lanes from there on are not read, and are zero."""
+    place = emit_place(builder, pointer, index, width)
+    if count is None:
+        return builder.load(place, align=4)
+    kind, mask = place.type.pointee, _emit_mask(builder, count, width)
+    name = f"llvm.masked.load.{_suffix(kind)}.p0"
+    return _emit_intrinsic(builder, name, kind, place, _INT(4), mask, kind(None))
+
+
+def emit_store(builder: Any, pointer: Any, index: Any, vector: Any, count: Any = None) -> None:
+    width = vector.type.count
+    place = emit_place(builder, pointer, index, width)
+    if count is None:
+        builder.store(vector, place, align=4)
+        return
+    # A masked store is slow on AMD's CPUs, even with every lane on.
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(width)), True) as branches:
+        with branches[0]:
+            builder.store(vector, place, align=4)
+        with branches[1]:
+            mask = _emit_mask(builder, count, width)
+            name = f"llvm.masked.store.{_suffix(vector.type)}.p0"
+            _emit_intrinsic(builder, name, ir.VoidType(), vector, place, _INT(4), mask)
+
+
+def _emit_mask(builder: Any, count: Any, width: int) -> Any:
+    count = builder.select(
+        builder.icmp_signed("<", count, count.type(width)), count, count.type(width)
+    )
+    limits = emit_splat(builder, builder.trunc(count, _INT), width)
+    return builder.icmp_signed("<", limits.type(list(range(width))), limits)
+
+
+def _suffix(kind: Any) -> str:
+    return f"v{kind.count}{kind.element.intrinsic_name}"
+
+
+def _emit_intrinsic(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
 def lane_by_lane(emit: Callable[..., Any], *kinds: Any) -> Any:
@@ -68,7 +116,7 @@ def _spreading_numbers(emit: Callable[..., Any]) -> Callable[..., Any]:
         def spread(value: Any, kind: Any) -> Any:
             if isinstance(kind, Vector):
                 return value
-            scalar = context.cast(builder, value, kind, types.float32)
+            scalar = context.cast(builder, value, kind, signature.return_type.element)
             return emit_splat(builder, scalar, signature.return_type.width)
 
         return emit(builder, *map(spread, values, signature.args))
@@ -100,6 +148,16 @@ def sqrt(typing: Any, a: Any) -> Any:
     return lane_by_lane(lambda builder, a: emit_call(builder, "sqrt", a), a)
 
 
+@intrinsic
+def absolute(typing: Any, a: Any) -> Any:
+    return lane_by_lane(lambda builder, a: emit_call(builder, "fabs", a), a)
+
+
+@intrinsic
+def copysign(typing: Any, a: Any, sign: Any) -> Any:
+    return lane_by_lane(lambda builder, *pair: emit_call(builder, "copysign", *pair), a, sign)
+
+
 def _if_greater(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
@@ -114,6 +172,128 @@ def if_greater(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 def maximum(typing: Any, a: Any, b: Any) -> Any:
     """One instruction on x86, which gives `b` where either is NaN."""
     return lane_by_lane(lambda builder, a, b: _if_greater(builder, a, b, a, b), a, b)
+
+
+@intrinsic
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    """`b` where either is NaN."""
+    return lane_by_lane(lambda builder, a, b: _if_greater(builder, b, a, a, b), a, b)
+
+
+def _reduction(combine: Callable[..., Any]) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = values[0]
+        while half := vector.type.count // 2:
+            low = emit_shuffle(builder, vector, vector, [*range(half)])
+            high = emit_shuffle(builder, vector, vector, [*range(half, 2 * half)])
+            vector = combine(builder, low, high)
+        return builder.extract_element(vector, _INT(0))
+
+    return intrinsic(lambda typing, vector: (vector.element(vector), generate))
+
+
+sum_lanes = _reduction(ir.IRBuilder.fadd)
+max_lane = _reduction(lambda builder, a, b: _if_greater(builder, a, b, a, b))
+
+
+@intrinsic(prefer_literal=True)
+def splat(typing: Any, number: Any, width: Any) -> Any:
+    """A vector of float32s."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_splat(builder, values[0], width.literal_value)
+
+    return Vector(width.literal_value)(types.float32, width), generate
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, pointer: Any, index: Any, width: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_load(builder, values[0], values[1], width.literal_value)
+
+    return Vector(width.literal_value, pointer.dtype)(pointer, types.intp, width), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_part(typing: Any, pointer: Any, index: Any, width: Any, count: Any) -> Any:
+    """`load`, reading no more than `count` elements; any lanes beyond them are zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit_load(builder, values[0], values[1], width.literal_value, values[3])
+
+    vector = Vector(width.literal_value, pointer.dtype)
+    return vector(pointer, types.intp, width, types.intp), generate
+
+
+@intrinsic
+def store(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        emit_store(builder, *values)
+
+    return types.void(pointer, types.intp, vector), generate
+
+
+@intrinsic
+def store_part(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -> Any:
+    """`store`, writing no more than `count` elements."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        emit_store(builder, *values)
+
+    return types.void(pointer, types.intp, vector, types.intp), generate
+
+
+@intrinsic
+def keep_first(typing: Any, count: Any, vector: Any, rest: Any) -> Any:
+    """The first `count` lanes of `vector`, and the number `rest` in the others."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        others = emit_splat(builder, values[2], vector.width)
+        return builder.select(_emit_mask(builder, values[0], vector.width), values[1], others)
+
+    return vector(types.intp, vector, vector.element), generate
+
+
+@intrinsic(prefer_literal=True)
+def transpose_block(
+    typing: Any, source: Any, source_stride: Any, target: Any, target_stride: Any, size: Any
+) -> Any:
+    """Transpose `size` x `size` elements, a power of two. Strides are from row to row."""
+    width = size.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def start(stride: Any, row: int) -> Any:
+            return builder.mul(stride, cgutils.intp_t(row))
+
+        rows = [emit_load(builder, values[0], start(values[1], row), width) for row in range(width)]
+        zipped = [lane + side for lane in range(width) for side in (0, width)]
+        for _ in range(width.bit_length() - 1):
+            rows = [
+                emit_shuffle(builder, upper, lower, lanes)
+                for upper, lower in zip(rows, rows[width // 2 :])
+                for lanes in (zipped[:width], zipped[width:])
+            ]
+        for row, vector in enumerate(rows):
+            emit_store(builder, values[2], start(values[3], row), vector)
+
+    return types.void(source, types.intp, target, types.intp, size), generate
+
+
+def emit_prefetch(builder: Any, pointer: Any, index: Any, level: int) -> None:
+    place = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t)
+    _emit_intrinsic(
+        builder, "llvm.prefetch.p0", ir.VoidType(), place, *map(_INT, (0, 4 - level, 1))
+    )
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Start fetching the cache line of `pointer[index]` into L2. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        emit_prefetch(builder, values[0], values[1], level=2)
+
+    return types.void(pointer, types.intp), generate
 
 
 def pointer_to(element: Any) -> Any:
@@ -140,76 +320,4 @@ def shifted(typing: Any, pointer: Any, elements: Any) -> Any:
     return pointer(pointer, types.intp), generate
 
 
-@intrinsic(prefer_literal=True)
-def splat(typing: Any, number: Any, width: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_splat(builder, values[0], width.literal_value)
-
-    return Vector(width.literal_value)(types.float32, width), generate
-
-
-@intrinsic(prefer_literal=True)
-def load(typing: Any, pointer: Any, index: Any, width: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(emit_place(builder, values[0], values[1], width.literal_value), align=4)
-
-    return Vector(width.literal_value)(FLOATS, types.intp, width), generate
-
-
-@intrinsic
-def store(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], emit_place(builder, values[0], values[1], vector.width), align=4)
-
-    return types.void(FLOATS, types.intp, vector), generate
-
-
-@intrinsic(prefer_literal=True)
-def load_part(typing: Any, pointer: Any, index: Any, width: Any, count: Any) -> Any:
-    """`load`, reading no more than `count` floats; any lanes beyond them are zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        source = emit_place(builder, values[0], values[1], width.literal_value)
-        result, part = (cgutils.alloca_once(builder, source.type.pointee) for _ in range(2))
-        with builder.if_else(builder.icmp_signed(">=", values[3], values[2]), True) as branch:
-            with branch[0]:
-                builder.store(builder.load(source, align=4), result)
-            with branch[1]:
-                builder.store(source.type.pointee(None), part)
-                cgutils.raw_memcpy(builder, part, source, values[3], 4)
-                builder.store(builder.load(part), result)
-        return builder.load(result)
-
-    return Vector(width.literal_value)(FLOATS, types.intp, types.intp, types.intp), generate
-
-
-@intrinsic
-def store_part(typing: Any, pointer: Any, index: Any, vector: Any, count: Any) -> Any:
-    """`store`, writing no more than `count` floats."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = emit_place(builder, values[0], values[1], vector.width)
-        part = cgutils.alloca_once(builder, target.type.pointee)
-        is_whole = builder.icmp_signed(">=", values[3], cgutils.intp_t(vector.width))
-        with builder.if_else(is_whole, True) as branch:
-            with branch[0]:
-                builder.store(values[2], target, align=4)
-            with branch[1]:
-                builder.store(values[2], part)
-                cgutils.raw_memcpy(builder, target, part, values[3], 4)
-
-    return types.void(FLOATS, types.intp, vector, types.intp), generate
-
-
-@intrinsic
-def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
-    """Start fetching the cache line of `pointer[index]` into L2. Any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        integer, address = cgutils.int32_t, cgutils.voidptr_t
-        kind = ir.FunctionType(ir.VoidType(), [address, integer, integer, integer])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        place = builder.bitcast(builder.gep(values[0], [values[1]]), address)
-        builder.call(function, [place, *map(integer, (0, 2, 1))])
-
-    return types.void(pointer, types.intp), generate
+FLOATS = types.CPointer(types.float32)

@@ -1,0 +1,28 @@
+"""The CPU that kernels are compiled for."""
+
+import functools
+import os
+
+from llvmlite import binding as llvm
+
+
+@functools.cache
+def target_cpu() -> tuple[str, str]:
+    """Its name and features: this machine's, unless numba's variables name others."""
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES", "" if name == "generic" else None)
+    return name, llvm.get_host_cpu_features().flatten() if features is None else features
+
+
+def register_bytes() -> int:
+    """The size of a SIMD register."""
+    features = target_cpu()[1].split(",")
+    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = target_cpu()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
