@@ -147,7 +147,7 @@ def test_an_edit_in_place_stays_in_its_worker_and_its_epoch(method, pickling_con
     if method in ("pickled", "long list"):
         options["multiprocessing_context"] = pickling_context
     if method == "long list":
-        monkeypatch.setattr("torchpace.data.transfer.parcel.LONG_LIST", 40)
+        monkeypatch.setattr("torchpace.data.transfer.pickler.LONG_LIST", 40)
     if method == "auto without fork":
         monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: "spawn")
         monkeypatch.setattr("torchpace.data.loading.obstacles._main_is_guarded", lambda: True)
@@ -159,7 +159,7 @@ def test_an_edit_in_place_stays_in_its_worker_and_its_epoch(method, pickling_con
 
 
 def test_a_long_list_arrives_packed(pickling_context, monkeypatch):
-    monkeypatch.setattr("torchpace.data.transfer.parcel.LONG_LIST", 100)
+    monkeypatch.setattr("torchpace.data.transfer.pickler.LONG_LIST", 100)
     items = [(torch.full((n % 3 + 1, 50), n), n) for n in range(300)]
     loader = torchpace.DataLoader(
         toys.Describing(items), None, num_workers=1, multiprocessing_context=pickling_context

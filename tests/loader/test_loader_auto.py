@@ -15,7 +15,8 @@ from torch.utils import data
 
 import torchpace
 from tests.loader import toys
-from torchpace.data.loading import obstacles, pacing
+from torchpace.data.loading import autoscaler as pacing
+from torchpace.data.loading import obstacles
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.snapshot import Snapshot
 
@@ -34,7 +35,7 @@ forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
     ],
 )
 def test_the_count_follows_the_cost(cores, wall_s, cpu_s, step_s, idle, wanted):
-    pacer = pacing.Pacer(cores)
+    pacer = pacing.WorkerAutoscaler(cores)
     pacer.idle_cores = lambda: idle
     for _ in range(10):
         pacer.note_batch(wall_s, cpu_s)

@@ -10,9 +10,9 @@ from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from torchpace.boot.imports import when_imported
+from torchpace.data.loading.autoscaler import cores_for_loading
 from torchpace.data.loading.collation import Collation, Workers
 from torchpace.data.loading.iterator import Epoch, Unset
-from torchpace.data.loading.pacing import cores_for_loading
 
 Sample = TypeVar("Sample", covariant=True)
 _UNSET = Unset(0)

@@ -53,10 +53,10 @@ def install(speedup: Speedup) -> None:
     def dump(value: Any, file: Any, protocol: int | None = None) -> None:
         if not isinstance(value, BaseProcess):
             return stock_dump(value, file, protocol)
-        from torchpace.data.transfer.parcel import Call, Parcel, receive_later
+        from torchpace.data.transfer.pickler import Call, SharedTensorPickler, receive_later
 
         file.flush()  # on Windows the child is already running, and can start on its imports
-        parcel = Parcel(value, protocol)
+        parcel = SharedTensorPickler(value, protocol)
         if not parcel.tensors:
             file.write(parcel.stream.getbuffer())
         elif len(parcel.tensors) >= _SLOW_TO_PACK and sys.platform != "win32":

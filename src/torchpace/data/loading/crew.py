@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from torchpace.data.loading.autoscaler import WorkerAutoscaler, cores_for_loading
 from torchpace.data.loading.fetcher import Fetcher
 from torchpace.data.loading.job import Job
-from torchpace.data.loading.pacing import Pacer, cores_for_loading
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.seeding import Seeder, drop_spare_normal
 from torchpace.data.loading.threads import ThreadPool
@@ -32,7 +32,7 @@ class Crew:
     names = "thread", "threads"
 
     def __init__(self, fetcher: Fetcher, settings: Settings, seed: int) -> None:
-        self.settings, self.pacer = settings, Pacer(cores_for_loading())
+        self.settings, self.pacer = settings, WorkerAutoscaler(cores_for_loading())
         self.pool: Any = None
         self.active = 0  # workers in use; a pool may have more
         self.obstacle = ""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchpace.data.fetching import vision
+from torchpace.data.fetching.folders import is_image_folder, read_folder
 from torchpace.data.fetching.gather import (
     NotGatherable,
     Reader,
@@ -22,7 +23,6 @@ from torchpace.data.fetching.gather import (
 )
 from torchpace.data.fetching.lookup import only_looks_up
 from torchpace.data.loading.collation import Collation, transformed
-from torchpace.data.loading.folders import is_image_folder, read_folder
 from torchpace.vision.batched import BatchedTransform, batched
 
 _thread = threading.local()

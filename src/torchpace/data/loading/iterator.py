@@ -14,10 +14,10 @@ from torch.utils.data import dataloader
 from torch.utils.data._utils import pin_memory as pinning
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from torchpace.data.loading.autoscaler import most_workers
 from torchpace.data.loading.crew import Crew, Settings
 from torchpace.data.loading.fetcher import Fetcher, Source
 from torchpace.data.loading.job import Job
-from torchpace.data.loading.pacing import most_workers
 from torchpace.data.loading.process_crew import new_crew
 from torchpace.data.loading.seeding import batch_seed
 

@@ -10,17 +10,17 @@ from typing import Any
 
 from torchpace.boot.guard import raised_by_signal_handler
 from torchpace.data.loading import worker
+from torchpace.data.loading.autoscaler import cores_for_loading, most_workers
 from torchpace.data.loading.crew import Crew, Settings
 from torchpace.data.loading.fetcher import Fetcher
 from torchpace.data.loading.job import Job
 from torchpace.data.loading.obstacles import PICKLING_ERRORS, obstacle_to_processes
-from torchpace.data.loading.pacing import cores_for_loading, most_workers
 from torchpace.data.loading.processes import ProcessPool, WorkerDied
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.seeding import Seeder
 from torchpace.data.loading.snapshot import Snapshot
 from torchpace.data.transfer.packing import compact
-from torchpace.data.transfer.parcel import PrivateParcel
+from torchpace.data.transfer.pickler import DatasetPickler
 
 _FORK_S, _SPAWN_S = 0.05, 3.0  # about what starting a worker costs
 _MOST_DECODING_THREADS = 4
@@ -184,7 +184,7 @@ class ProcessCrew(Crew):
         else:
             if self.is_paced:  # the script was written for a loader without workers
                 assignment = assignment._replace(global_values=reach.global_values())
-            assignment = PrivateParcel(assignment).packed()
+            assignment = DatasetPickler(assignment).packed()
             self._snapshot = Snapshot(reach)  # only now: packing resets the tensors' versions
         self._epochs_served = 0
         self.pool = ProcessPool(

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torchpace.boot.collector import no_collection
 from torchpace.data.transfer.blocks import Block, aligned, memory_at, tensor_blocks
-from torchpace.data.transfer.census import Census
+from torchpace.data.transfer.metadata import TensorMetadata
 from torchpace.data.transfer.sharing import recognise_shared_blocks
 from torchpace.data.transfer.table import NOT_PACKED, ROW, Table, groups_of
 
@@ -47,7 +47,7 @@ def compact(tensors: list[Tensor]) -> None:
     with no_collection():
         packing = _Packing(tensors, private=True)
         packing.reuse(tensor_blocks())
-        sizes = packing.census.sizes
+        sizes = packing.metadata.sizes
         chosen = (packing.block == NOT_PACKED) & packing.may_move & (sizes <= _SMALL_BYTES)
         if sizes[chosen].sum() < psutil.virtual_memory().available / 2:  # they may be a file's
             packing.add(np.flatnonzero(chosen))
@@ -56,28 +56,28 @@ def compact(tensors: list[Tensor]) -> None:
 class _Packing:
     def __init__(self, given: list[Tensor], private: bool) -> None:
         self.given, self.private = given, private
-        self.census = census = Census(given)
+        self.metadata = metadata = TensorMetadata(given)
         self.blocks: list[Block] = []
-        self.block = np.full(len(census.sizes), NOT_PACKED)
-        self.offset = np.zeros_like(census.sizes)
-        self.may_move = census.allocated_by_torch() if private else np.full(len(self.block), True)
+        self.block = np.full(len(metadata.sizes), NOT_PACKED)
+        self.offset = np.zeros_like(metadata.sizes)
+        self.may_move = metadata.allocated_by_torch() if private else np.full(len(self.block), True)
 
     def reuse(self, blocks: list[Block]) -> None:
         for block in blocks:
-            offsets = self.census.addresses - block.address
+            offsets = self.metadata.addresses - block.address
             inside = (offsets >= 0) & (offsets < len(block))
             if inside.any():
                 self.block[inside], self.offset[inside] = len(self.blocks), offsets[inside]
                 self.blocks.append(block)
 
     def add(self, storages: np.ndarray) -> None:
-        census = self.census
-        storages = storages[np.lexsort((census.addresses[storages], census.sizes[storages]))]
-        alone, named = census.holders(storages)
+        metadata = self.metadata
+        storages = storages[np.lexsort((metadata.addresses[storages], metadata.sizes[storages]))]
+        alone, named = metadata.holders(storages)
         if not self.private and not _CAN_REPOINT_STORAGES:
             movable = alone | np.isin(storages, list(named))
             storages, alone = storages[movable], alone[movable]
-        spans = aligned(census.sizes[storages])
+        spans = aligned(metadata.sizes[storages])
         starts = np.cumsum(spans) - spans
         # Another thread has its own malloc arena. Objects made in this one would fill the gaps
         # between the old tensors, and keep their pages from going back to the system.
@@ -94,19 +94,21 @@ class _Packing:
     def table(self) -> Table:
         rows = np.zeros(len(self.given), ROW)
         rows["block"] = NOT_PACKED
-        rows[self.census.positions] = self._rows(slice(None))
+        rows[self.metadata.positions] = self._rows(slice(None))
         left = np.flatnonzero(rows["block"] == NOT_PACKED).tolist()
-        return Table(self.blocks, self.census.layouts, rows, {row: self.given[row] for row in left})
+        return Table(
+            self.blocks, self.metadata.layouts, rows, {row: self.given[row] for row in left}
+        )
 
     def _rows(self, tensors: Any) -> np.ndarray:
-        storage = self.census.storage[tensors]
+        storage = self.metadata.storage[tensors]
         rows = np.empty(len(storage), ROW)
         rows["block"], rows["offset"] = self.block[storage], self.offset[storage]
-        rows["layout"], rows["start"] = self.census.layout[tensors], self.census.start[tensors]
+        rows["layout"], rows["start"] = self.metadata.layout[tensors], self.metadata.start[tensors]
         return rows
 
     def _fill_block(self, storages: np.ndarray, offsets: np.ndarray) -> None:
-        addresses, sizes = self.census.addresses[storages], self.census.sizes[storages]
+        addresses, sizes = self.metadata.addresses[storages], self.metadata.sizes[storages]
         block = Block.create(int(offsets[-1] + aligned(sizes[-1])))
         for alike in groups_of(sizes):
             _copy_alike(addresses[alike], sizes.item(alike[0]), block, offsets.item(alike[0]))
@@ -118,25 +120,25 @@ class _Packing:
         self.blocks.append(block.holding_tensors())
 
     def _move(self, storages: np.ndarray, alone: np.ndarray, named: dict[int, list]) -> None:
-        census = self.census
+        metadata = self.metadata
         movable = self.may_move[storages]
-        owners = census.first[storages[alone & movable]]
-        table = Table(self.blocks, census.layouts, self._rows(owners), {}, lean=self.private)
-        originals = map(census.tensors.__getitem__, owners.tolist())
+        owners = metadata.first[storages[alone & movable]]
+        table = Table(self.blocks, metadata.layouts, self._rows(owners), {}, lean=self.private)
+        originals = map(metadata.tensors.__getitem__, owners.tolist())
         # Each Python object gets a new inside; the old one is freed whole, data and all.
         deque(map(torch._C._swap_tensor_impl, originals, table.tensors(np.arange(len(owners)))), 0)
         whole = self.blocks[self.block[storages[0]]].storage()
         for storage in storages[~alone & movable].tolist():
             offset = self.offset.item(storage)
-            copy = whole[offset : offset + census.sizes.item(storage)]
+            copy = whole[offset : offset + metadata.sizes.item(storage)]
             if storage in named:
                 for tensor in named[storage]:
                     place = tensor.storage_offset(), tensor.shape, tensor.stride()
                     tensor.data = tensor.new().set_(copy, *place)
             elif not self.private:
-                census.storages[storage]._swap_data_ptr_(copy)
+                metadata.storages[storage]._swap_data_ptr_(copy)
         for storage in storages.tolist():
-            census.storages[storage] = None
+            metadata.storages[storage] = None
         if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
             libc.malloc_trim(0)
 

@@ -36,7 +36,7 @@ class Call:
         return self.function, self.arguments
 
 
-class Parcel(ForkingPickler):
+class SharedTensorPickler(ForkingPickler):
     """`contents`, pickled once. `packed()` or `unpacked()` then unpickles as `contents`."""
 
     def __init__(self, contents: Any, *pickler_options: Any) -> None:
@@ -80,7 +80,7 @@ class Parcel(ForkingPickler):
         return Call(_unpack, post.private_view(), places, *rest, len(self.tensors), list(handles))
 
 
-class PrivateParcel(Parcel):
+class DatasetPickler(SharedTensorPickler):
     """One that serves any number of processes, none of which sees another's edits.
 
     NumPy arrays travel in a block too, and very long lists of tensors arrive as `PackedList`s.

@@ -30,7 +30,7 @@ def most_workers(cores: int) -> int:
     return max(cores, min(32, 16 * cores))
 
 
-class Pacer:
+class WorkerAutoscaler:
     def __init__(self, cores: int) -> None:
         self.cores, self.total_s = cores, 0.0
         self._wall_s: deque[float] = deque(maxlen=_RECENT)

@@ -24,7 +24,7 @@ def _count_after_vtable(storage: int) -> int:
 _use_count = getattr(torch._C, "_storage_Use_Count", _count_after_vtable)
 
 
-class Census:
+class TensorMetadata:
     """The ordinary CPU tensors among those given, and their storages.
 
     By tensor: `positions` among those given, `tensors`, `layout`, `start`, `storage`.
