@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from torchpace.probe.tensors import denormal_share, digest, padded_share
 
@@ -22,12 +23,56 @@ def test_denormal_share():
     assert denormal_share(values) == 0.25
 
 
-@pytest.mark.parametrize("tensor", [torch.ones(4, device="meta"), torch.ones(1).expand(10**9)])
-def test_memory_that_is_not_there_is_not_read(tensor):
-    assert digest(tensor) is denormal_share(tensor) is None
+def with_storage_of(byte_count, tensor):
+    tensor.untyped_storage().resize_(byte_count)
+    return tensor
+
+
+def fake():
+    with FakeTensorMode():
+        return torch.ones(4, 16, 2)
+
+
+def batch():
+    return torch.ones(4, 16, 2)
+
+
+UNREADABLE = {
+    "freed": lambda: with_storage_of(0, batch()),
+    "freed, at an offset": lambda: with_storage_of(0, batch()[2:]),
+    "shrunk": lambda: with_storage_of(batch().nbytes - 1, batch()),
+    "shrunk below a view": lambda: with_storage_of(
+        256, batch().as_strided((2, 16, 2), (32, 2, 1), 64)
+    ),
+    "overlapping": lambda: batch().as_strided((10**6, 16, 2), (0, 2, 1)),
+    "meta": lambda: batch().to("meta"),
+    "fake": fake,
+    "subclass": lambda: batch().as_subclass(type("Mine", (torch.Tensor,), {})),
+    "sparse": lambda: batch().to_sparse(),
+    "compressed": lambda: batch().to_sparse_csr(),
+    "oneDNN": lambda: batch().to_mkldnn(),
+    "nested": lambda: torch.nested.nested_tensor([batch(), batch()[1:]]),
+    "zeros without memory": lambda: torch._efficientzerotensor((4, 16, 2))[1:],
+    "empty": lambda: batch()[:0],
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", UNREADABLE)
+def test_memory_that_is_not_there_is_not_read(kind):
+    tensor = UNREADABLE[kind]()
+    results = [look(tensor) for look in (digest, denormal_share, padded_share)]
+    assert results == [None] * 3
+
+
+def test_a_view_is_read_at_its_own_offset():
+    values = torch.arange(200, dtype=torch.uint8)
+    assert digest(values[197:]) == bytes([197, 198, 199] * 2)
 
 
 def test_transformed_tensors_are_not_read():
     seen = []
     torch.vmap(lambda row: seen.append(digest(row)) or row)(torch.ones(3, 4))
-    assert seen == [None]
+    torch.func.grad(lambda row: seen.append(digest(row)) or row.sum())(torch.ones(4))
+    torch.func.functionalize(lambda row: seen.append(digest(row)) or row)(torch.ones(4))
+    assert seen == [None] * 3

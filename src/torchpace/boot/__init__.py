@@ -1,1 +1,1 @@
-"""How we get into a Python process. Standard library only; runs on Python 3.8."""
+"""How we get into a process and patch it. Standard library and torch only; runs on Python 3.8."""

@@ -7,13 +7,16 @@ import contextlib
 import enum
 import functools
 import os
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Callable
 
+from torchpace.boot import torch_private
 from torchpace.boot.guard import guarded
 from torchpace.boot.imports import when_imported
 
 Function = Callable[..., Any]
+After = Callable[[Any, Any], object]
+IsRoutine = Callable[[Any], bool]
 _ABSENT = object()
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -65,6 +68,37 @@ class Patcher:
 
         return self.around(owner, attribute, call)
 
+    def observe(
+        self,
+        owner: object,
+        attribute: str,
+        before: Function,
+        after: After,
+        is_routine: IsRoutine | None = None,
+    ) -> Patch:
+        """`before(*args, **kwargs)` gives a token; if not None, `after(token, result)` follows.
+
+        If the call raised, the exception is the result. For hot calls, `is_routine` is a cheap
+        test of the first argument that cannot raise: a routine call is not looked at, but for
+        `after(None, error)` if it raises.
+        """
+        before, after = self.guarded(before), self.guarded(after)
+
+        def call(stock: Function, /, *args: Any, **kwargs: Any) -> Any:
+            skips = is_routine is not None and is_routine(args[0])
+            token = None if skips else before(*args, **kwargs)
+            try:
+                result = stock(*args, **kwargs)
+            except BaseException as error:
+                if skips or token is not None:
+                    after(token, error)
+                raise
+            if token is not None:
+                after(token, result)
+            return result
+
+        return self.around(owner, attribute, call)
+
     def around(self, owner: object, attribute: str, call: Function) -> Patch:
         """Have `call(stock, *args, **kwargs)` take the call, where `stock` is the rest of the
         chain. The user's errors pass through it, so it has no guard: guard its own work.
@@ -74,10 +108,12 @@ class Patcher:
         self.undo.callback(patch.remove)
         return patch
 
-    def assign(self, owner: object, attribute: str, value: object) -> None:
-        """Set a value that is not a function, such as a flag, until the undo."""
-        self.undo.callback(_restore, owner, attribute, vars(owner).get(attribute, _ABSENT))
-        setattr(owner, attribute, value)
+    def assign(self, owner: object, attribute: str, value: object) -> Assignment:
+        """Set the attribute to `value` itself, outside any chain: for what `around` cannot do."""
+        assignment = Assignment(owner, attribute, value)
+        assignment.apply()
+        self.undo.callback(assignment.remove)
+        return assignment
 
     def when_imported(self, module: str, callback: Callable[[ModuleType], object]) -> None:
         wanted = [self.guarded(callback)]
@@ -121,15 +157,31 @@ class Patch:
                 _restore(self.owner, self.attribute, chain.original)
 
 
+class Assignment:
+    """Neither applying nor removing it overwrites what someone else has put there since."""
+
+    def __init__(self, owner: object, attribute: str, value: object) -> None:
+        self._owner, self._attribute, self._value = owner, attribute, value
+        self._original = _own(owner, attribute)
+
+    def apply(self) -> None:
+        if _own(self._owner, self._attribute) is self._original:
+            setattr(self._owner, self._attribute, self._value)
+
+    def remove(self) -> None:
+        if _own(self._owner, self._attribute) is self._value:
+            _restore(self._owner, self._attribute, self._original)
+
+
 class _Chain:
     """The patches of one attribute, and the wrapper that leads a call through them."""
 
     def __init__(self, owner: object, attribute: str, old: _Chain | None) -> None:
-        self.original: object = old.original if old else vars(owner).get(attribute, _ABSENT)
+        self.original: object = old.original if old else _own(owner, attribute)
         self.stock: Function = old.stock if old else getattr(owner, attribute)
         self.patches: list[Patch] = []
         self.first = self.stock
-        wrapper = _wrapper(self, owner, attribute)
+        self.wrapper = wrapper = _wrapper(self, owner, attribute)
         declared = (vars(base).get(attribute) for base in getattr(owner, "__mro__", ()))
         is_static = isinstance(next(filter(None, declared), None), (staticmethod, classmethod))
         self.value = staticmethod(wrapper) if is_static else wrapper
@@ -145,8 +197,21 @@ class _Chain:
 _chains: dict[int, _Chain] = {}  # kept for good: TorchScript knows a built-in by its id
 
 
+def wrapper_codes(order: Order) -> list[CodeType]:
+    """Of the wrappers that lead only to patches of that order."""
+    return [
+        chain.wrapper.__code__
+        for chain in list(_chains.values())
+        if all(patch.order is order for patch in chain.patches)
+    ]
+
+
+def _own(owner: object, attribute: str) -> object:
+    return vars(owner).get(attribute, _ABSENT)
+
+
 def _installed_chain(owner: object, attribute: str) -> _Chain | None:
-    return _chains.get(id(vars(owner).get(attribute)))
+    return _chains.get(id(_own(owner, attribute)))
 
 
 def _restore(owner: object, attribute: str, original: object) -> None:
@@ -161,17 +226,16 @@ class _Compilers:
 
     is_compiling: Callable[[], object] = bool
     is_tracing: Callable[[], object] = bool
-    builtins: Any = None
 
     @classmethod
     def find(cls, torch: Any) -> None:
         cls.is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-        cls.is_tracing, cls.builtins = torch._C._get_tracing_state, torch.jit._builtins
+        cls.is_tracing = getattr(torch_private, "tracing_state", torch.jit.is_tracing)
 
 
 def _wrapper(chain: _Chain, owner: object, attribute: str) -> Function:
     """A function that enters `chain`, but is stock to whatever traces, scripts or pickles it."""
-    stock, compilers, hide_our_frames = chain.stock, _Compilers, _hide_our_frames
+    stock, compilers, hide = chain.stock, _Compilers, hide_our_frames  # our globals are not its own
 
     def enter(*args: Any, **kwargs: Any) -> Any:
         if compilers.is_compiling() or compilers.is_tracing():
@@ -179,7 +243,7 @@ def _wrapper(chain: _Chain, owner: object, attribute: str) -> Function:
         try:
             return chain.first(*args, **kwargs)
         except BaseException as error:
-            hide_our_frames(error)
+            hide(error)
             raise
 
     # TorchScript reads a method's source through __wrapped__, but its names from our globals.
@@ -196,12 +260,13 @@ def _wrapper(chain: _Chain, owner: object, attribute: str) -> Function:
     elif isinstance(owner, type):
         wrapper.__module__ = owner.__module__
         wrapper.__qualname__ = f"{owner.__qualname__}.{attribute}"
-    if compilers.builtins and (operator := compilers.builtins._find_builtin(stock)):
-        compilers.builtins._register_builtin(wrapper, operator)
+    can_script = compilers.is_tracing is not bool and hasattr(torch_private, "find_script_builtin")
+    if can_script and (operator := torch_private.find_script_builtin(stock)):
+        torch_private.register_script_builtin(wrapper, operator)
     return wrapper
 
 
-def _hide_our_frames(error: BaseException) -> None:
+def hide_our_frames(error: BaseException) -> None:
     """Have the traceback start in stock code, unless the error is our own.
 
     From Python 3.11, a bare `raise` does not put the current frame back.

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import atexit
-import importlib
 import os
 import sys
-from multiprocessing.process import BaseProcess
-from typing import Any
 
-from torchpace.boot.imports import when_imported
+from torchpace.boot.recursion import reserve_frames
 from torchpace.boot.settings import Settings
 from torchpace.probe.blocking import Blocking
 from torchpace.probe.halting import Halting
-from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
 
 
@@ -23,25 +18,25 @@ def attach(settings: Settings) -> Recorder:
     if settings.stoppable:
         Halting(recorder)
     recorder.start()
-    finish = recorder.guarded(recorder.finish, "finishing")
+    reserve_frames(recorder)
 
-    def at_exit() -> None:
-        finish(getattr(sys, "last_type", type(None)).__name__.replace("NoneType", ""))
+    def finish() -> None:
+        # A forked child has its parent's.
+        error = None if recorder.forked else getattr(sys, "last_type", None)
+        recorder.finish(error.__name__ if error else "")
 
-    def install(_torch: Any) -> None:
-        importlib.import_module("torchpace.probe.hooks").install_hooks(recorder, settings.trace)
+    def hook_torch(_torch: object) -> None:
+        from torchpace.probe.hooks import install_hooks
 
-    atexit.register(at_exit)
-    recorder.undo.append(lambda: atexit.unregister(at_exit))
-    # A forked child leaves through os._exit, which skips atexit.
-    Patch(recorder, BaseProcess, "_bootstrap", lambda *_, **__: True, lambda *_: finish())
+        install_hooks(recorder, settings.trace)
+
+    recorder.at_exit(finish)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=recorder.guarded(recorder.restart_after_fork, "fork"))
-    when_imported("torch", recorder.guarded(install, "hooks"))
+    recorder.when_imported("torch", hook_torch)
     return recorder
 
 
 def detach(recorder: Recorder) -> None:
     recorder.finish()
-    while recorder.undo:
-        recorder.undo.pop()()
+    recorder.undo.close()

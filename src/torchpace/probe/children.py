@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
 from torchpace.recording import notes
 
@@ -22,10 +21,10 @@ class SharedWeights:
         self._recorder = recorder
         self._shared_models: list[weakref.ref[torch.nn.Module]] = []
         self._followed: list[Any] = []
-        Patch(recorder, torch.nn.Module, "share_memory", self._shared)
-        Patch(recorder, torch.nn.utils, "vector_to_parameters", self._before_rebinding, self._check)
-        Patch(recorder, BaseProcess, "start", self._starting)
-        Patch(recorder, BaseProcess, "_bootstrap", self._in_child)
+        recorder.before(torch.nn.Module, "share_memory", self._shared)
+        recorder.after(torch.nn.utils, "vector_to_parameters", self._check)
+        recorder.before(BaseProcess, "start", self._starting)
+        recorder.before(BaseProcess, "_bootstrap", self._in_child)
         recorder.on_flush.append(recorder.guarded(self._check, "shared weights"))
 
     def _shared(self, model: torch.nn.Module) -> None:
@@ -48,10 +47,7 @@ class SharedWeights:
         ]
         self._followed = [weakref.ref(parameter) for parameter in shared[:_PARAMETERS_FOLLOWED]]
 
-    def _before_rebinding(self, *_: Any, **__: Any) -> bool | None:
-        return bool(self._followed) or None
-
-    def _check(self, *_: Any) -> None:
+    def _check(self, *_: Any, **__: Any) -> None:
         parameters = [parameter() for parameter in self._followed]
         lost = sum(p is not None and not _in_shared_memory(p) for p in parameters)
         if lost:

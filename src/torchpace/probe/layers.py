@@ -10,10 +10,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchpace.probe.patches import Patch
+from torchpace.boot.training import tensors_in
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
-from torchpace.probe.tensors import tensors_in
 from torchpace.probe.thinning import Thinning
 from torchpace.recording import tallies
 from torchpace.recording.schema import Model
@@ -45,7 +44,7 @@ class Layers:
         self._watched: dict[int, _Watched] = {}
         self._described: list[int] = []
         for kind in (nn.Embedding, nn.EmbeddingBag):
-            Patch(recorder, kind, "__init__", self._note_site)
+            recorder.before(kind, "__init__", self._note_site)
         recorder.on_fork.append(self._watched.clear)
 
     def _note_site(self, layer: nn.Module, /, *_: Any, **__: Any) -> None:

@@ -9,15 +9,15 @@ from time import perf_counter, thread_time
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, dataloader, get_worker_info
-from torch.utils.data._utils import fetch
+from torch.utils.data import DataLoader, get_worker_info
 
-from torchpace.boot.imports import when_imported
-from torchpace.probe.patches import Patch
+from torchpace.boot import training
+from torchpace.boot.patching import Patch
+from torchpace.boot.training import tensors_in
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
 from torchpace.probe.steps import Steps
-from torchpace.probe.tensors import padded_share, tensors_in
+from torchpace.probe.tensors import padded_share
 from torchpace.probe.thinning import Thinning
 from torchpace.recording import notes, tallies
 from torchpace.recording.schema import BATCH, EPOCH_START, TRAINING, Frame, Loader
@@ -56,19 +56,15 @@ class Loaders:
         self._routine_iterator = 0
         self._fetch_patches: list[Patch] = []
         self.on_first_fetch: list[Any] = []
-        Patch(recorder, DataLoader, "__init__", self._note_site)
-        Patch(recorder, DataLoader, "__iter__", self._before_pass, self._after_pass)
-        iterator = dataloader._BaseDataLoaderIter
-        batch_hooks = (self._before_batch, self._after_batch, self._is_routine_batch)
-        Patch(recorder, iterator, "__next__", *batch_hooks)
-        for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
-            self._patch_fetcher(fetcher)
-        when_imported("torchpace.data.loading.fetcher", lambda m: self._patch_fetcher(m.Fetcher))
+        recorder.before(DataLoader, "__init__", self._note_site)
+        training.on_pass(recorder, self._before_pass, self._after_pass)
+        training.on_batch(recorder, self._before_batch, self._after_batch, self._is_routine_batch)
+        training.for_each_fetcher(recorder, self._patch_fetcher)
         recorder.on_fork.append(self._forget)
 
     def _patch_fetcher(self, fetcher: type) -> None:
         hooks = (self._before_fetch, self._after_fetch, self._is_routine_fetch)
-        self._fetch_patches.append(Patch(self._recorder, fetcher, "fetch", *hooks))
+        self._fetch_patches.append(self._recorder.observe(fetcher, "fetch", *hooks))
 
     def _forget(self) -> None:
         self._watched.clear()
@@ -150,7 +146,8 @@ class Loaders:
             if not starts_workers:
                 wait = tallies.FIRST_PASS_WAIT if watched.passes == 1 else tallies.LATER_PASS_WAIT
                 recorder.tally(wait, number, now - began, weight)
-            recorder.tally(tallies.BATCHES, number, _rows(batch, watched.batch_size), weight)
+            rows = training.batch_rows(batch, watched.batch_size)
+            recorder.tally(tallies.BATCHES, number, rows, weight)
             tally_padding(recorder, batch, watched.calls, number)
 
     def _end_pass(self, watched: _Watched, began: float, error: BaseException) -> None:
@@ -214,14 +211,6 @@ def tally_padding(recorder: Recorder, batch: Any, batches_seen: int, loader: int
 
 def _whole(number: Any) -> int | None:
     return number if type(number) is int else None
-
-
-def _rows(batch: Any, batch_size: int | None) -> int:
-    """The batch size, or less for a short last batch."""
-    shape = next((tensor.shape for tensor in tensors_in(batch)), ())
-    if batch_size is None:
-        return shape[0] if shape else 1
-    return batch_size if not shape or batch_size in shape[:2] else min(shape[0], batch_size)
 
 
 def _contents(value: Any, depth: int = 5) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from time import perf_counter
 from typing import Any, Callable
@@ -9,13 +10,15 @@ from typing import Any, Callable
 import torch
 from torch import nn
 
+from torchpace.boot import torch_private
+from torchpace.boot.patching import hide_our_frames
+from torchpace.boot.training import Cycle, in_backward, tensors_in
 from torchpace.probe.layers import Layers
 from torchpace.probe.loaders import tally_padding
-from torchpace.probe.patches import Swap, leave_traceback
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
-from torchpace.probe.steps import Cycle, Steps, in_backward
-from torchpace.probe.tensors import digest, tensors_in
+from torchpace.probe.steps import Steps
+from torchpace.probe.tensors import digest
 from torchpace.probe.thinning import Thinning
 from torchpace.recording import tallies
 from torchpace.recording.schema import EVALUATION, MODEL_CALL, TRAINING, Model
@@ -44,6 +47,7 @@ class _Instance:
 
 
 _UNKNOWN = _Instance(_Kind(0))
+_DEEPEST_WATCHED = 24  # modules within modules
 
 
 class Models:
@@ -54,12 +58,20 @@ class Models:
         self._recorder, self._steps = recorder, steps
         self._layers = Layers(recorder)
         self._instances: dict[int, _Instance | None] = {}
+        self._calls = recorder.assign(nn.Module, "__call__", self._observer())
+        self._is_wanted = True
         self._forget()
         recorder.on_fork.append(self._forget)
-        self.calls = Swap(recorder, nn.Module, "__call__", self._observer())
+
+    def watch_calls(self, is_wanted: bool) -> None:
+        self._is_wanted = is_wanted
+        if is_wanted and self._recorder.active:
+            self._calls.apply()
+        else:
+            self._calls.remove()
 
     def _observer(self) -> Callable[..., Any]:
-        """Not a Patch: this runs for every layer, so it must cost next to nothing. And the
+        """Not a hook: this runs for every layer, so it must cost next to nothing. And the
         profiler's stack tracer crashes unless `Module.__call__` has its own code, with a `self`.
         """
         models, recorder, stock = self, self._recorder, nn.Module.__call__
@@ -67,6 +79,7 @@ class Models:
         before = recorder.guarded(self._before, "model calls")
         after = recorder.guarded(self._after, "model calls")
 
+        @functools.wraps(stock)
         def observed(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             token, is_routine = None, False
             if models._inside:
@@ -84,16 +97,25 @@ class Models:
                     models._inside = True
                 elif recorder.active:
                     token = before(self, args, kwargs)
+            models._depth += 1
+            if models._depth > _DEEPEST_WATCHED:
+                # Until the outermost call ends, or a recursive model would pay a frame a level.
+                models._is_aside = True
+                models._calls.remove()
             try:
                 result = stock(self, *args, **kwargs)
             except BaseException as error:
                 if token:
                     after(token, None)
-                leave_traceback(error)
+                hide_our_frames(error)
                 raise
             finally:
                 if is_routine:
                     models._inside = False
+                models._depth -= 1
+                if models._is_aside and models._depth <= 0:
+                    models._is_aside = False
+                    models.watch_calls(models._is_wanted)
             if token:
                 after(token, result)
             return result
@@ -101,7 +123,9 @@ class Models:
         return observed
 
     def _forget(self) -> None:
-        self._inside = False
+        self._inside = self._is_aside = False
+        self._depth = 0
+        self.watch_calls(self._is_wanted)
         self._cycle = Cycle()
         self._kinds: dict[tuple[str, int], _Kind] = {}
         self._instances.clear()
@@ -109,7 +133,7 @@ class Models:
     def _before(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Whether it is a top-level call, and what is being measured of the model and the layer."""
         # Checkpointing runs layers again in backward, and a tracer would record what we look at.
-        if in_backward() or torch._C._get_tracing_state():
+        if in_backward() or torch_private.tracing_state():
             return None
         layer_call = self._layers.before(module, args) if type(module) in Layers.TYPES else None
         if self._inside:

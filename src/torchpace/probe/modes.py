@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from torchpace.boot.imports import when_imported
+from torchpace.boot import torch_private
+from torchpace.boot.training import tensors_in
 from torchpace.probe.models import Models
-from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.resources import openmp_runtime
 from torchpace.probe.stacks import user_site
-from torchpace.probe.tensors import denormal_share, tensors_in
+from torchpace.probe.tensors import denormal_share
 from torchpace.recording import notes, tallies
 
 import _tracemalloc  # isort: skip
@@ -32,12 +32,12 @@ class Modes:
         self._looks = 0
         self._timed_denormals = self._timed_tracemalloc = self._noted_runtime = False
         anomaly = torch.autograd.anomaly_mode
-        Patch(recorder, torch, "set_num_threads", self._threads_set)
-        Patch(recorder, anomaly.set_detect_anomaly, "__init__", self._anomaly_set)
-        Patch(recorder, anomaly.detect_anomaly, "__enter__", self._anomaly_set)
-        Patch(recorder, torch.autograd.profiler.profile, "__init__", self._profiler_made)
-        Patch(recorder, threading.Thread, "start", self._before_thread, self._after_thread)
-        when_imported("tracemalloc", self._patch_tracemalloc)
+        recorder.before(torch, "set_num_threads", self._threads_set)
+        recorder.before(anomaly.set_detect_anomaly, "__init__", self._anomaly_set)
+        recorder.before(anomaly.detect_anomaly, "__enter__", self._anomaly_set)
+        recorder.before(torch.autograd.profiler.profile, "__init__", self._profiler_made)
+        recorder.observe(threading.Thread, "start", self._before_thread, self._after_thread)
+        recorder.when_imported("tracemalloc", self._patch_tracemalloc)
         recorder.on_some_steps.append(recorder.guarded(self._on_step, "debug modes"))
 
     def _on_step(self, weight: int) -> None:
@@ -46,7 +46,7 @@ class Modes:
             recorder.tally(tallies.ANOMALY_STEPS, weight=weight)
         if _tracemalloc.is_tracing():
             recorder.tally(tallies.TRACEMALLOC_STEPS, weight=weight)
-        if torch.autograd._profiler_enabled() and not recorder.is_tracing:
+        if torch_private.is_profiler_enabled() and not recorder.is_tracing:
             recorder.tally(tallies.PROFILED_STEPS, weight=weight)
         if recorder.torch_threads is None:
             recorder.torch_threads = torch.get_num_threads()
@@ -78,9 +78,8 @@ class Modes:
         self._recorder.tally(tallies.PYTHON_THREADS, 0, perf_counter() - began)
 
     def _patch_tracemalloc(self, tracemalloc: Any) -> None:
-        Patch(
-            self._recorder, tracemalloc, "start", self._before_tracemalloc, self._after_tracemalloc
-        )
+        hooks = (self._before_tracemalloc, self._after_tracemalloc)
+        self._recorder.observe(tracemalloc, "start", *hooks)
 
     def _before_tracemalloc(self, *_: Any) -> float | None:
         timed, self._timed_tracemalloc = self._timed_tracemalloc, True

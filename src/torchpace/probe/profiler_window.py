@@ -12,7 +12,7 @@ from typing import Any, Iterator
 
 import torch
 
-from torchpace.probe.patches import Patch
+from torchpace.boot import torch_private
 from torchpace.probe.recorder import Recorder
 from torchpace.recording import notes
 
@@ -35,11 +35,12 @@ class ProfilerWindow:
 
         autograd = torch.autograd.profiler
         for profiler in (torch.profiler.profile, autograd.profile, autograd.emit_nvtx):
-            Patch(recorder, profiler, "__init__", self._give_way)
+            recorder.before(profiler, "__init__", self._give_way)
         close = recorder.guarded(self._close, "tracing")
         recorder.on_step.append(recorder.guarded(self._on_step, "tracing"))
         recorder.chores.append(self._leave_sampler_out)
-        recorder.undo += [close, lambda: atexit.unregister(close)]
+        recorder.undo.callback(close)
+        recorder.undo.callback(atexit.unregister, close)
         atexit.register(close)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=close)  # a loader's workers would trace for ever
@@ -62,7 +63,7 @@ class ProfilerWindow:
     def _open(self) -> None:
         self._attempts += 1
         self._is_over = self._attempts >= MOST_ATTEMPTS
-        if torch.autograd._profiler_enabled() or torch.utils.data.get_worker_info():
+        if torch_private.is_profiler_enabled() or torch.utils.data.get_worker_info():
             self._is_over = True
         if self._is_over:
             return

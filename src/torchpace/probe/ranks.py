@@ -6,14 +6,13 @@ import weakref
 from time import perf_counter
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
+from torchpace.boot import torch_private, training
+from torchpace.boot.training import tensors_in
 from torchpace.probe.models import Models
-from torchpace.probe.patches import Patch
 from torchpace.probe.recorder import Recorder
-from torchpace.probe.tensors import tensors_in
 from torchpace.recording import notes, tallies
 
 _WAITS_LISTED = 2000
@@ -27,7 +26,7 @@ class Ranks:
         self._ddp: Any = None
         self._rank_noted = False
         if dist.is_available():
-            Patch(recorder, DistributedDataParallel, "__init__", self._follow)
+            recorder.before(DistributedDataParallel, "__init__", self._follow)
             models.on_new_model.append(self._follow)  # for one made before we attached
             recorder.on_some_steps.append(recorder.guarded(self._note_rank, "ranks"))
             recorder.on_flush.append(self._list_waits)
@@ -41,8 +40,7 @@ class Ranks:
         if not isinstance(model, DistributedDataParallel):
             return
         if self._ddp is None:
-            hooks = (self._before_backward, self._after_backward)
-            Patch(self._recorder, torch.autograd, "backward", *hooks)
+            training.on_backward(self._recorder, self._before_backward, self._after_backward)
         self._ddp = weakref.ref(model)
         self._note_rank()
         if options.get("find_unused_parameters"):
@@ -57,10 +55,10 @@ class Ranks:
         if root is None or root.device.type != "cpu":
             return [], None  # the host does not wait for a device's all-reduce
         computed_at: list[float] = []
+        engine = torch_private.autograd_engine
 
         def queue_ahead_of_ddp(*_: Any) -> None:
             # The engine runs these in order once all gradients exist; DDP's own then waits.
-            engine = torch.autograd.Variable._execution_engine
             engine.queue_callback(lambda: computed_at.append(perf_counter()))
 
         return computed_at, root.register_hook(queue_ahead_of_ddp)

@@ -16,6 +16,7 @@ from time import perf_counter
 from typing import Any, Callable
 
 from torchpace.boot.guard import guarded
+from torchpace.boot.patching import Function, Order, Patcher
 from torchpace.machine.cores import allowed_cpus, available_cores
 from torchpace.probe.resources import Resources
 from torchpace.probe.sampler import KNOWS_INTERPRETER, Sampler
@@ -42,8 +43,9 @@ THREAD_SETTINGS = (
 _USAGE_BUDGET = 0.002  # of the time, for reading the system's counters
 
 
-class Recorder:
+class Recorder(Patcher):
     def __init__(self, folder: str) -> None:
+        super().__init__(Order.WATCH, lambda fault: self.note(notes.FAULT, text=fault))
         self.folder = folder
         self.active = self.is_tracing = self._has_given_up = False
         self.chores: list[Callable[[], None]] = []  # on the sampler's thread, a few times a second
@@ -51,7 +53,6 @@ class Recorder:
         self.on_fork: list[Callable[[], None]] = []
         self.on_step: list[Callable[[], None]] = []  # on the training thread
         self.on_some_steps: list[Callable[[int], None]] = []  # given how many it stands for
-        self.undo: list[Callable[[], None]] = []
         self.torch_threads: int | None = None
         self._host = platform.node()
 
@@ -121,8 +122,9 @@ class Recorder:
         totals[0] += weight
         totals[1] += weight * amount
 
-    def guarded(self, hook: Callable[..., Any], part: str) -> Callable[..., Any]:
-        return guarded(hook, lambda fault: self.note(notes.FAULT, text=f"{part}: {fault}"))
+    def guarded(self, hook: Function, part: str = "") -> Function:
+        """A fault is reported under the name of the `part` that it turns off."""
+        return guarded(hook, lambda fault: self.on_fault(f"{part or hook.__qualname__}: {fault}"))
 
     def flush(self, everything: bool = False) -> None:
         with self._flushing:

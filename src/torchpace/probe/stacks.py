@@ -14,7 +14,9 @@ from torchpace.recording.schema import Frame, Stacks
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _UNSEEN = (_PACKAGE + "probe", _PACKAGE + "boot")
+# Our frames that stand between the script and what it calls.
 _PASSING_THROUGH = ("observed", "exec_module")
+_PATCHER = os.path.join(_PACKAGE, "boot", "patching.py")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _MOST_CODES = 20_000
 _MOST_NODES = 100_000
@@ -26,6 +28,7 @@ class _Code(NamedTuple):
     function: str
     users: bool
     unseen: bool
+    is_hook: bool
     is_root: bool  # a forked child's stack still holds its parent's frames beyond this one
 
 
@@ -44,9 +47,9 @@ def _learn(frame: FrameType) -> _Code:
     if users and not path.startswith("<"):
         path = os.path.abspath(path)
     is_root = module == "multiprocessing.process" and code.co_name == "_bootstrap"
-    known = _Code(
-        code, path if users else module, function, users, path.startswith(_UNSEEN), is_root
-    )
+    unseen = path.startswith(_UNSEEN)
+    is_hook = unseen and path != _PATCHER and code.co_name not in _PASSING_THROUGH
+    known = _Code(code, path if users else module, function, users, unseen, is_hook, is_root)
     _codes[id(code)] = known
     return known
 
@@ -106,12 +109,13 @@ def _capture(frame: FrameType | None) -> list[tuple[str, str, int]]:
     """File, function and line, innermost first. Quick: the thread may run on at any moment."""
     places = []
     while frame is not None:
-        _, file, function, users, unseen, is_root = _codes.get(id(frame.f_code)) or _learn(frame)
+        known = _codes.get(id(frame.f_code)) or _learn(frame)
+        _, file, function, users, unseen, is_hook, is_root = known
         if is_root:
             break
         if not unseen:
             places.append((file, function, (frame.f_lineno or 1) if users else 0))
-        elif not function.endswith(_PASSING_THROUGH):
+        elif is_hook:
             places.clear()  # what a hook of ours has called is not the script's doing
         frame = frame.f_back
     return places

@@ -2,35 +2,15 @@
 
 from __future__ import annotations
 
-import sys
-from typing import Any, Callable, Hashable
+from typing import Any, Callable
 
-import torch
-
-from torchpace.probe.patches import Patch
+from torchpace.boot import torch_private, training
 from torchpace.probe.recorder import Recorder
 from torchpace.recording import notes, tallies
 from torchpace.recording.schema import BACKWARD, EVALUATION, OPTIMIZER, TRAINING
 
 _OPTIMIZERS_NOTED = 16
 _SETTLED_STEPS = 64
-_graph_task = getattr(torch._C, "_current_graph_task_id", lambda: -1)  # from torch 2.0
-_REGISTER_HOOK = "register_optimizer_step_post_hook"
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-
-
-class Cycle:
-    """Finds one step in the turns of several optimizers, or several models."""
-
-    def __init__(self) -> None:
-        self._seen: set[Hashable] = set()
-
-    def begins_with(self, member: Hashable) -> bool:
-        if self._seen and member not in self._seen:
-            self._seen.add(member)
-            return False
-        self._seen = {member}
-        return True
 
 
 class Steps:
@@ -38,48 +18,17 @@ class Steps:
         # Each is called once, with the current tag, at the next backward pass or optimizer step.
         self.on_learning: set[Callable[[int], None]] = set()
         self._recorder = recorder
-        self._optimizers = Cycle()
+        self._optimizers = training.Cycle()
         self._noted: set[int] = set()
         self._last_optimizer = self._sole_optimizer = 0
         self._steps = self._backwards = 0
-        self._nodes_made = getattr(torch.autograd, "_get_sequence_nr", None)
+        self._nodes_made = getattr(torch_private, "autograd_nodes_made", None)
         self._nodes_before: int | None = None
         recorder.on_some_steps.append(recorder.guarded(self._count_nodes, "autograd nodes"))
-        self._backward = Patch(
-            recorder, torch.autograd, "backward", self._before_backward, self._after_backward
-        )
-        self._hook_optimizers()
+        self._backward = training.on_backward(recorder, self._before_backward, self._after_backward)
+        training.on_optimizer_step(recorder, self._stepped)
 
-    def _hook_optimizers(self) -> None:
-        recorder = self._recorder
-        stepped = recorder.guarded(self._stepped, "optimizer steps")
-
-        def hook(optimizer: Any, *_: Any) -> None:
-            if _is_compiling():
-                return
-            is_routine = id(optimizer) == self._sole_optimizer and not self.on_learning
-            if is_routine and recorder.timeline.tag != EVALUATION:
-                recorder.mark(OPTIMIZER)
-            else:
-                stepped(optimizer)
-
-        register = getattr(sys.modules["torch.optim.optimizer"], _REGISTER_HOOK, None)
-        if register:
-            recorder.undo.append(register(hook).remove)
-            return
-        # Before torch 2.0 there are no hooks, so each class is patched as it is first used.
-        patched: set[type] = set()
-
-        def patch_class(optimizer: Any, _: Any) -> None:
-            if type(optimizer) not in patched:
-                patched.add(type(optimizer))
-                Patch(recorder, type(optimizer), "step", _first_argument, hook)
-
-        Patch(recorder, torch.optim.Optimizer, "__init__", _first_argument, patch_class)
-
-    def _before_backward(self, *arguments: Any, **named: Any) -> bool | None:
-        if in_backward():
-            return None  # reentrant checkpointing
+    def _before_backward(self, *arguments: Any, **named: Any) -> bool:
         if arguments[2] if arguments[2:] else named.get("retain_graph"):
             self._recorder.tally(tallies.KEPT_GRAPH)
         self._learning()
@@ -91,6 +40,9 @@ class Steps:
             self._recorder.mark(BACKWARD)
 
     def _stepped(self, optimizer: Any) -> None:
+        is_routine = id(optimizer) == self._sole_optimizer and not self.on_learning
+        if is_routine and self._recorder.timeline.tag != EVALUATION:
+            return self._recorder.mark(OPTIMIZER)
         if id(optimizer) not in self._noted and len(self._noted) < _OPTIMIZERS_NOTED:
             self._noted.add(id(optimizer))
             self._describe(optimizer)
@@ -127,11 +79,3 @@ class Steps:
         fused = " fused" if any(group.get("fused") for group in groups) else ""
         self._recorder.note(notes.OPTIMIZER, weights, type(optimizer).__name__ + fused)
         self._recorder.note(notes.PARAMETER_TENSORS, len(parameters))
-
-
-def in_backward() -> bool:
-    return _graph_task() != -1
-
-
-def _first_argument(first: Any, *_: Any, **__: Any) -> Any:
-    return first

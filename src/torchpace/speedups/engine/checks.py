@@ -1,13 +1,12 @@
 """What fast paths ask before they act. Each `require_` raises `Unsupported`."""
 
 import torch
-from torch.autograd import forward_ad
 
+from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Unsupported
 
 NEWEST_KNOWN_TORCH = (2, 14)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_C = torch._C
 
 
 def torch_release() -> tuple[int, ...]:
@@ -45,7 +44,7 @@ def require_eager() -> None:
     """Operators called now run as written: no autocast, transform or mode is active."""
     if torch.is_autocast_enabled("cpu"):
         raise Unsupported("under autocast")
-    if _C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if torch_private.is_transform_active() or torch_private.is_forward_ad_active():
         raise Unsupported("under torch.func or forward-mode differentiation")
-    if _C._len_torch_dispatch_stack() or _C._is_torch_function_mode_enabled():
+    if torch_private.dispatch_mode_count() or torch_private.is_function_mode_enabled():
         raise Unsupported("under a torch function or dispatch mode")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import torch
 
+from torchpace.boot.recursion import reserve_frames
 from torchpace.boot.settings import Settings
 from torchpace.speedups.engine.checks import torch_release
 from torchpace.speedups.engine.fallback import Speedup
@@ -45,6 +46,7 @@ def attach(settings: Settings) -> SpeedupLog:
         _log.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
         return _log
     log = _log
+    reserve_frames(Speedup("all", log))
     names = [name for name in speedup_names() if name not in settings.off]
     declared = filter(None, [Speedup(name, log).guarded(load)(name) for name in names])
     # Innermost first, since an `install` may call what others patch.

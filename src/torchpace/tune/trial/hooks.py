@@ -16,7 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, dataloader
 from torch.utils.data._utils import fetch
 
-from torchpace.probe.steps import Cycle
+from torchpace.boot.training import Cycle
 from torchpace.recording.schema import BACKWARD, BATCH, MODEL_CALL, OPTIMIZER
 from torchpace.tune.applying.draws import generator_states
 from torchpace.tune.trial.records import TrialConfig

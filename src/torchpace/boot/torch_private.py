@@ -1,0 +1,82 @@
+"""Every private name of torch and torchvision that we use.
+
+`torch_private.name` is looked up at its first use, so a release that lacks one turns off only
+what asks for it. The functions at the end read what can change, or belongs to an object.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+# Our name, and its place as "module:attribute".
+PLACES = {
+    # What is active on this thread
+    "graph_task_id": "torch._C:_current_graph_task_id",
+    "is_function_mode_enabled": "torch._C:_is_torch_function_mode_enabled",
+    "dispatch_mode_count": "torch._C:_len_torch_dispatch_stack",
+    "is_profiler_enabled": "torch.autograd:_profiler_enabled",
+    "is_transform_active": "torch._C:_are_functorch_transforms_active",
+    "tracing_state": "torch._C:_get_tracing_state",
+    # Autograd
+    "autograd_engine": "torch.autograd:Variable._execution_engine",
+    "autograd_nodes_made": "torch.autograd:_get_sequence_nr",
+    # Compilers
+    "dynamo_eval_frame": "torch._dynamo.eval_frame:",
+    "dynamo_counters": "torch._dynamo.utils:counters",
+    "find_script_builtin": "torch.jit._builtins:_find_builtin",
+    "register_script_builtin": "torch.jit._builtins:_register_builtin",
+    # Tensors
+    "has_storage": "torch._C:_has_storage",
+    "is_functional_tensor": "torch:_is_functional_tensor",
+    # Loaders
+    "BaseLoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
+    "IterableFetcher": "torch.utils.data._utils.fetch:_IterableDatasetFetcher",
+    "MapFetcher": "torch.utils.data._utils.fetch:_MapDatasetFetcher",
+    "WorkerLoaderIterator": "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter",
+    "collate_module": "torch.utils.data._utils.collate:",
+    # Saving and sharing
+    # Operators and optimizers
+    # Nested containers
+    "tree_flatten": "torch.utils._pytree:tree_flatten",
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "tree_map": "torch.utils._pytree:tree_map",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
+    "tree_unflatten": "torch.utils._pytree:tree_unflatten",
+    # torchvision
+}
+
+DYNAMO = "torch._dynamo"
+
+
+class Missing(AttributeError):
+    """So `getattr(torch_private, name, default)` and `hasattr` work as they do on torch."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in PLACES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = _follow(PLACES[name])
+    return value
+
+
+def place(name: str) -> tuple[object, str]:
+    """The owner and the attribute, for patching: `patcher.before(*place(name), hook)`."""
+    module, _, path = PLACES[name].partition(":")
+    owner, _, attribute = path.rpartition(".")
+    return _follow(f"{module}:{owner}"), attribute
+
+
+def _follow(place: str) -> object:
+    module, _, path = place.partition(":")
+    try:
+        attributes = filter(None, path.split("."))
+        return functools.reduce(getattr, attributes, importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise Missing(f"this release has no {module}.{path}".rstrip(".")) from error
+
+
+def is_forward_ad_active() -> bool:
+    return sys.modules["torch.autograd.forward_ad"]._current_level >= 0

@@ -1,0 +1,123 @@
+"""The hooks on steps and loaders, for the probe and for `tune`'s trials.
+
+`before` and `after` are those of `Patcher.observe`.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import UserDict
+from itertools import islice
+from typing import Any, Callable, Hashable, Iterator, TypeVar
+
+import torch
+from torch.utils.data import DataLoader
+
+from torchpace.boot import torch_private
+from torchpace.boot.patching import After, Function, IsRoutine, Patch, Patcher
+
+_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+_graph_task_id = getattr(torch_private, "graph_task_id", lambda: -1)  # from torch 2.0
+_Fetcher = TypeVar("_Fetcher", bound=type)
+_own_fetchers: list[type] = []
+_fetcher_callbacks: list[Callable[[type], object]] = []
+
+
+class Cycle:
+    """Finds one step in the turns of several optimizers, or several models."""
+
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+
+    def begins_with(self, member: Hashable) -> bool:
+        if self._seen and member not in self._seen:
+            self._seen.add(member)
+            return False
+        self._seen = {member}
+        return True
+
+
+def in_backward() -> bool:
+    return _graph_task_id() != -1
+
+
+def on_optimizer_step(patcher: Patcher, stepped: Callable[[torch.optim.Optimizer], object]) -> None:
+    """After each step of any optimizer, outside compiled code."""
+    stepped = patcher.guarded(stepped)
+
+    def hook(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        if not _is_compiling():
+            stepped(optimizer)
+
+    optimizers = sys.modules["torch.optim.optimizer"]  # torch.optim deletes its attribute
+    if hasattr(optimizers, "register_optimizer_step_post_hook"):
+        patcher.undo.callback(optimizers.register_optimizer_step_post_hook(hook).remove)
+        return
+    # Before torch 2.0 there are no hooks, so each class is patched as it is first used.
+    patched: set[type] = set()
+
+    def patch_class(_: None, optimizer: object, *_args: object, **_kwargs: object) -> None:
+        if type(optimizer) not in patched:
+            patched.add(type(optimizer))
+            patcher.after(type(optimizer), "step", lambda _, step_of, *a, **k: stepped(step_of))
+
+    patcher.after(torch.optim.Optimizer, "__init__", patch_class)
+
+
+def on_backward(patcher: Patcher, before: Function, after: After) -> Patch:
+    """`before` gets `torch.autograd.backward`'s arguments. Checkpointing's calls are left out."""
+
+    def outermost(*args: Any, **kwargs: Any) -> object:
+        return None if in_backward() else before(*args, **kwargs)
+
+    return patcher.observe(torch.autograd, "backward", outermost, after)
+
+
+def on_pass(patcher: Patcher, before: Function, after: After) -> Patch:
+    """Around `iter(loader)`: `before` gets the loader, and the result is its iterator."""
+    return patcher.observe(DataLoader, "__iter__", before, after)
+
+
+def on_batch(
+    patcher: Patcher, before: Function, after: After, is_routine: IsRoutine | None = None
+) -> Patch:
+    """Around `next(iterator)`. At the end of a pass, the result is a `StopIteration`."""
+    return patcher.observe(torch_private.BaseLoaderIterator, "__next__", before, after, is_routine)
+
+
+def for_each_fetcher(patcher: Patcher, callback: Callable[[type], object]) -> None:
+    """With each class whose `fetch` reads a batch from its `dataset`, also those yet to come."""
+    callback = patcher.guarded(callback)
+    for fetcher in (torch_private.MapFetcher, torch_private.IterableFetcher, *_own_fetchers):
+        callback(fetcher)
+    _fetcher_callbacks.append(callback)
+    patcher.undo.callback(_fetcher_callbacks.remove, callback)
+
+
+def register_fetcher(fetcher: _Fetcher) -> _Fetcher:
+    """Decorates a class of ours that fetches in the place of torch's."""
+    _own_fetchers.append(fetcher)
+    for callback in _fetcher_callbacks:
+        callback(fetcher)
+    return fetcher
+
+
+def batch_rows(batch: object, batch_size: object) -> int:
+    """The loader's batch size, or less for a short last batch. Runs no code of the user's."""
+    shape = next((tensor.shape for tensor in tensors_in(batch)), ())
+    if type(batch_size) is not int:
+        return shape[0] if shape else 1
+    return batch_size if not shape or batch_size in shape[:2] else min(shape[0], batch_size)
+
+
+def tensors_in(value: object, depth: int = 3) -> Iterator[torch.Tensor]:
+    """The first few ordinary tensors in nested lists, tuples and dicts."""
+    if type(value) is torch.Tensor or type(value) is torch.nn.Parameter:
+        if value.layout == torch.strided and not value.is_nested:
+            yield value
+    elif depth:
+        if isinstance(value, UserDict):
+            value = value.data
+        if isinstance(value, (dict, list, tuple)):
+            for member in islice(dict.values(value) if isinstance(value, dict) else value, 8):
+                yield from tensors_in(member, depth - 1)
