@@ -27,10 +27,13 @@ class Kernels:
             name: ctypes.c_int64.from_address(engine.get_global_value_address(name))
             for name in compiled.variables
         }
+        self.missing_symbols = []
         for name, variable in self.variables.items():
             kind, _, symbol = name.partition(".")
             if kind == "import":
                 variable.value = find_symbol(symbol)
+                if not variable.value:
+                    self.missing_symbols.append(symbol)
         names = [each.name for each in compiled.exports] + [each.name for each in self.overrides]
         self.addresses = {name: engine.get_function_address(name) for name in names}
         engine.detach()  # never unloaded: torch may call the code while Python shuts down

@@ -138,14 +138,23 @@ def external(symbol: str, result: Any, *parameters: Any) -> Callable[..., Any]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given = zip(cgutils.unpack_tuple(builder, values[0]), signature.args[0], wanted)
         arguments = [context.cast(builder, *conversion) for conversion in given]
-        kind = ir.VoidType() if result is None else context.get_value_type(returned)
+        kind = ir.VoidType() if result is None else context.get_return_type(returned)
         value = emit_c_call(builder, emit_import(builder, symbol), kind, *arguments)
-        return context.get_dummy_value() if result is None else value
+        if result is None:
+            return context.get_dummy_value()
+        return context.get_returned_value(builder, returned, value)
 
     def call(typing: Any, *arguments: Any) -> Any:
         return returned(types.StarArgTuple.from_types(arguments)), generate
 
     return intrinsic(call)
+
+
+def imported(symbol: str) -> Callable[[], int]:
+    """`imported(symbol)()` is the address of a C or C++ name; 0 where there is none."""
+    return intrinsic(
+        lambda typing: (types.intp(), lambda context, builder, *_: emit_import(builder, symbol))
+    )
 
 
 def variable(name: str) -> Callable[[], Int64s]:

@@ -26,3 +26,7 @@ def target_machine() -> llvm.TargetMachine:
     name, features = target_cpu()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+
+
+def is_amd_cpu() -> bool:
+    return target_cpu()[0].startswith("znver")

@@ -19,7 +19,9 @@ class Wrapper:
     """Compiles one entry point, and writes its C function into a module."""
 
     def __init__(self, entry: EntryPoint) -> None:
-        self.entry, self.name = entry, entry.function.__name__
+        # An override's own name could be that of the function that it replaces.
+        self.entry = entry
+        self.name = f"override.{entry.symbol}" if entry.symbol else entry.function.__name__
         hints = typing.get_type_hints(entry.function.py_func)
         self.result = numba_type(hints.pop("return"))
         self.parameters = {name: numba_type(hint) for name, hint in hints.items()}

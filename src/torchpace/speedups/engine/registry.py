@@ -23,7 +23,7 @@ Library = Literal["torch", "torchvision"]
 OTHER_NAMES = (
     *("batch-size", "batched-loader", "channels-last", "compile", "cudnn-autotune", "debug-modes"),
     *("flush-denormals", "precision", "sample-cache", "threads", "workers"),
-    *("linear-layers", "pinned-batches", "placement"),
+    *("pinned-batches", "placement"),
 )
 
 

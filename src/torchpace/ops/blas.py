@@ -1,0 +1,151 @@
+"""Takes torch's matrix products where it calls BLAS, which counts in columns and not in rows."""
+
+from typing import Any
+
+import numpy as np
+
+from torchpace.ops.gemm import (
+    Matrix,
+    Product,
+    gemm,
+    like,
+    multiply,
+    multiply_share,
+    row_major,
+    scratch_bytes,
+    transposed,
+)
+from torchpace.ops.native import (
+    Bytes,
+    Doubles,
+    Floats,
+    Int32,
+    Int32s,
+    Int64s,
+    Pointer,
+    aligned,
+    free,
+    inline,
+    kernel,
+    malloc,
+    override,
+    pointer,
+)
+from torchpace.ops.parallel import parallel, share
+from torchpace.ops.tensors import threads_for
+
+_LEAST_SHARED = 1 << 18  # multiplications
+_COLUMN_MAJOR, _NO_TRANSPOSE = 102, 111  # as cblas.h numbers them
+_LOWER_CASE, _N = 32, ord("n")
+
+
+@inline
+def _operand(data: Pointer[Any], leading: int, is_transposed: bool) -> Matrix:
+    return transposed(row_major(data, leading)) if is_transposed else row_major(data, leading)
+
+
+@inline
+def _suits(product: Product) -> bool:
+    """Stock has better ways for a vector, and does what BLAS says of sizes of 0."""
+    return min(product.rows, product.columns) > 1 and product.depth > 0 and product.alpha != 0
+
+
+def _override_gemm(symbol: str, elements: Any) -> None:
+    @override(symbol)
+    def product(
+        transpose_a: Bytes,
+        transpose_b: Bytes,
+        m: Int32s,
+        n: Int32s,
+        k: Int32s,
+        alpha: elements,
+        a: elements,
+        lda: Int32s,
+        b: elements,
+        ldb: Int32s,
+        beta: elements,
+        c: elements,
+        ldc: Int32s,
+    ) -> bool:
+        left = _operand(b, ldb[0], transpose_b[0] | _LOWER_CASE != _N)
+        right = _operand(a, lda[0], transpose_a[0] | _LOWER_CASE != _N)
+        rows, columns, depth = np.int64(n[0]), np.int64(m[0]), np.int64(k[0])
+        out, factors = row_major(c, ldc[0]), (np.float64(alpha[0]), np.float64(beta[0]))
+        whole = Product(rows, columns, depth, left, right, out, out, *factors)  # type: ignore[arg-type]
+        return _suits(whole) and gemm(whole, threads_for(rows * columns * depth, _LEAST_SHARED))
+
+
+@inline
+def _member(first: Product, operands: tuple[Int64s, Int64s, Int64s], index: int) -> Product:
+    rows, columns, depth, left, right, out, _, alpha, beta = first
+    left = Matrix(like(left.data, operands[0][index]), left.row_stride, left.column_stride)
+    right = Matrix(like(left.data, operands[1][index]), right.row_stride, right.column_stride)
+    out = row_major(like(left.data, operands[2][index]), out.row_stride)
+    return Product(rows, columns, depth, left, right, out, out, alpha, beta)
+
+
+@kernel
+def _multiply_members(
+    thread_id: int,
+    team_size: int,
+    first: Product,
+    operands: tuple[Int64s, Int64s, Int64s],
+    count: int,
+    scratch: int,
+) -> None:
+    for index in range(*share(count, thread_id, team_size)):
+        multiply(_member(first, operands, index), scratch + thread_id * scratch_bytes(first))
+
+
+@kernel
+def _multiply_batch(first: Product, operands: tuple[Int64s, Int64s, Int64s], count: int) -> bool:
+    each = first.rows * first.columns * first.depth
+    threads = threads_for(each * count, _LEAST_SHARED)
+    block = malloc(threads * scratch_bytes(first) + 64)
+    if not block:
+        return False
+    # What does not divide among the threads is shared within each product.
+    dealt = count - count % threads if each >= 4 * _LEAST_SHARED else count
+    if dealt:
+        parallel(threads, _multiply_members, (first, operands, dealt, aligned(block)))
+    for index in range(dealt, count):
+        parallel(threads, multiply_share, (_member(first, operands, index), aligned(block)))
+    free(block)
+    return True
+
+
+def _override_batch(symbol: str, elements: Any, dtype: type) -> None:
+    @override(symbol)
+    def products(
+        layout: Int32,
+        transpose_a: Int32s,
+        transpose_b: Int32s,
+        m: Int32s,
+        n: Int32s,
+        k: Int32s,
+        alpha: elements,
+        a: Int64s,
+        lda: Int32s,
+        b: Int64s,
+        ldb: Int32s,
+        beta: elements,
+        c: Int64s,
+        ldc: Int32s,
+        groups: Int32,
+        counts: Int32s,
+    ) -> bool:
+        if layout != _COLUMN_MAJOR or groups != 1 or counts[0] < 1:
+            return False
+        left = _operand(pointer(b[0], dtype), ldb[0], transpose_b[0] != _NO_TRANSPOSE)
+        right = _operand(pointer(a[0], dtype), lda[0], transpose_a[0] != _NO_TRANSPOSE)
+        rows, columns, depth = np.int64(n[0]), np.int64(m[0]), np.int64(k[0])
+        out = row_major(pointer(c[0], dtype), ldc[0])
+        factors = np.float64(alpha[0]), np.float64(beta[0])
+        first = Product(rows, columns, depth, left, right, out, out, *factors)  # type: ignore[arg-type]
+        return _suits(first) and _multiply_batch(first, (b, a, c), np.int64(counts[0]))  # type: ignore[arg-type]
+
+
+_override_gemm("sgemm_", Floats)
+_override_gemm("dgemm_", Doubles)
+_override_batch("cblas_sgemm_batch", Floats, np.float32)
+_override_batch("cblas_dgemm_batch", Doubles, np.float64)
