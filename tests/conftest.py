@@ -1,4 +1,6 @@
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -59,3 +61,29 @@ def python(tmp_path):
 @pytest.fixture
 def torchpace_cli(python):
     return lambda *arguments, **options: python("-m", "torchpace", *arguments, **options)
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start `torchpace` in a session of its own, which is killed after the test."""
+    launchers = []
+
+    def launch(*words):
+        launchers.append(
+            subprocess.Popen(
+                [sys.executable, "-m", "torchpace", *words],
+                cwd=tmp_path,
+                text=True,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                # A shell's background job, as the tests may be, ignores it.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        )
+        return launchers[-1]
+
+    yield launch
+    for launcher in launchers:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(launcher.pid, signal.SIGKILL)

@@ -5,10 +5,11 @@ _INTERRUPTED = 130
 
 def main() -> None:
     try:
-        from torchpace.cli import app
-    except KeyboardInterrupt:  # from here on, click sees to it
+        from torchpace.cli import entry
+
+        entry.main()
+    except KeyboardInterrupt:  # before the script has started, or after it has ended
         sys.exit(_INTERRUPTED)
-    app.main()
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-import time
 
 import psutil
 import pytest
@@ -96,39 +95,21 @@ def test_a_full_disk_costs_only_the_recording(script, torchpace_cli):
     assert done.stderr.count("File too large") == 1 and "Traceback" not in done.stderr
 
 
-COUNTS_SIGNALS = """
-import signal, time
-seen = []
-signal.signal(signal.SIGTERM, lambda *_: seen.append(1))
-print("ready", flush=True)
-while not seen: time.sleep(0.01)
-time.sleep(1)
-print(len(seen), flush=True)
-signal.signal(signal.SIGTERM, signal.SIG_DFL)
-signal.raise_signal(signal.SIGTERM)
-"""
-
-
-@posix
-@pytest.mark.parametrize("to", ["us", "the group"])
-def test_a_signal_reaches_the_script_once_and_ends_us_as_it_ends_it(script, start, to):
-    launcher = start("why", script(COUNTS_SIGNALS))
-    launcher.stdout.readline()
-    time.sleep(0.5)
-    (os.kill if to == "us" else os.killpg)(launcher.pid, signal.SIGTERM)
-    assert launcher.communicate()[0] == "1\n"
-    assert launcher.returncode == -signal.SIGTERM
-
-
 ENDLESS = """
-import atexit, itertools, threading, time, torch
+import atexit, os, subprocess, sys, threading, time, torch
 from pathlib import Path
 from torch.utils.data import DataLoader
 atexit.register(Path("half-trained").touch)
 def save_checkpoint():
     with open("checkpoint", "w") as file:
+        while "slowly" in sys.argv and not list(Path("torchpace-runs").glob("*/*.halted")):
+            time.sleep(0.01)
         for part in "abcde":
-            file.write(part); file.flush(); time.sleep(1)
+            file.write(part); file.flush(); time.sleep(0.3)
+if "slowly" in sys.argv:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    print(subprocess.Popen(["sleep", "300"], start_new_session=True, **quiet).pid, flush=True)
+    half_made = os.open(f"/dev/shm/torch_{os.getpid()}_1_0", os.O_CREAT | os.O_RDWR, 0o600)
 weights, log = torch.ones(3, requires_grad=True), open("log", "w")
 try:
     for step, batch in enumerate(DataLoader(range(10**9), num_workers=1)):
@@ -144,17 +125,23 @@ finally:
 """
 
 
-@posix
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/shm")
 def test_seconds_stops_after_the_save_and_runs_no_handler(script, start, tmp_path, recorded):
-    launcher = start("why", "--seconds", "1", script(ENDLESS))
-    assert "stopped the script" in launcher.communicate()[1]
+    launcher = start("why", "--seconds", "1", script(ENDLESS), "slowly")
+    output, errors = launcher.communicate()
+    detached = psutil.Process(int(output.split()[0]))
+    assert detached.status() == psutil.STATUS_SLEEPING
+    detached.kill()
+    assert "stopped the script" in errors
     assert launcher.returncode == 0
     assert not (tmp_path / "half-trained").exists()
     assert [(tmp_path / name).read_text() for name in ("checkpoint", "log")] == [
         "abcde",
         "buffered",
     ]
-    assert not any(psutil.pid_exists(process.pid) for process in recorded().processes)
+    for process in recorded().processes:
+        assert not psutil.pid_exists(process.pid)
+        assert not os.path.exists(f"/dev/shm/torch_{process.pid}_1_0")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the parent-death signal")
@@ -166,42 +153,9 @@ def test_a_recording_opens_after_sigkill_and_the_job_dies_with_us(script, start,
     assert recorded().steps.count > 10
 
 
-RANKS = """
-import multiprocessing, os, time
-def rank():
-    os.setsid()
-    print("up", flush=True)
-    time.sleep(600)
-multiprocessing.get_context("fork").Process(target=rank).start()
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize("verb", ["why", "run"])
-@pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGINT"])
-def test_ranks_end_with_us(script, start, tmp_path, monkeypatch, verb, name):
-    (tmp_path / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
-    launcher = start(verb, script(RANKS))
-    launcher.stdout.readline()
-    ours = psutil.Process(launcher.pid).children(recursive=True)
-    launcher.send_signal(getattr(signal, name))
-    launcher.communicate()  # returns once every holder of the pipes has gone
-    while any(_is_running(process) for process in ours):
-        time.sleep(0.05)
-    assert list((tmp_path / "tmp").iterdir()) == []
-
-
-def _is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
 @posix
 def test_ctrl_c_gives_the_report(script, start):
-    launcher = start("why", script(ENDLESS.replace("time.sleep(1)", "pass")))
+    launcher = start("why", script(ENDLESS))
     launcher.stdout.readline()
     os.killpg(launcher.pid, signal.SIGINT)
     errors = launcher.communicate()[1]

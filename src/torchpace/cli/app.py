@@ -1,12 +1,8 @@
-"""The `torchpace` command."""
+"""The verbs of the `torchpace` command."""
 
 import importlib
-import sys
 
 import click
-
-from torchpace.cli.failure import Failure
-from torchpace.runner.command import BadCommand
 
 _VERBS = ("why", "run", "tune", "view", "diff", "demo")
 
@@ -25,14 +21,5 @@ class _Verbs(click.Group):
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="torchpace")
-def _torchpace() -> None:
+def app() -> None:
     """Find out why a PyTorch training script is slow, and make it fast, without editing it."""
-
-
-def main() -> None:
-    try:
-        # On Windows the parser would expand *, ~ and %NAME% in the script's arguments.
-        _torchpace(prog_name="torchpace", windows_expand_args=False)
-    except (Failure, BadCommand) as failure:
-        print(f"torchpace: {failure}", file=sys.stderr)
-        sys.exit(2)

@@ -1,9 +1,10 @@
 """What `why` does while the job runs: progress, a first verdict, stalls, and `--seconds`."""
 
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
+
+import psutil
 
 from torchpace.analysis.job import Job
 from torchpace.analysis.units import counted
@@ -14,7 +15,7 @@ from torchpace.recording.schema import Window
 from torchpace.report.verdict import finding_text, verdict
 from torchpace.rules.engine.diagnosis import diagnose
 from torchpace.runner.launch_log import LaunchLog
-from torchpace.runner.stopping import BOUNDARY_WAIT_S, stop_job
+from torchpace.runner.stopping import BOUNDARY_WAIT_S, await_cleaners, stop_job
 
 _EVIDENCE_S = 15.0  # of stepping, before the first verdict
 _STEPLESS_EVIDENCE_S = 90.0
@@ -25,14 +26,14 @@ _READS_PER_AGE = 30  # a long run is read rarely: the job needs the cores
 class Live:
     def __init__(self, log: LaunchLog, seconds: float | None, show: Callable[[str], None]) -> None:
         self.recording = Recording([log.folder])
-        self.has_stopped = False
+        self.stopped: list[psutil.Process] = []
         self._log, self._seconds, self._show = log, seconds, show
         self._stepping_since_s: float | None = None
         self._steps = self._blocks = 0
         self._read_at_s = 0.0
         self._has_spoken = self._is_stalled = False
 
-    def tick(self, child: subprocess.Popen[bytes]) -> None:
+    def tick(self, pid: int) -> None:
         now_s = self._log.elapsed_s
         self._log.read_gpus()
         if now_s - self._read_at_s >= min(now_s / _READS_PER_AGE, 10):
@@ -45,14 +46,18 @@ class Live:
         if self._is_time_to_stop(now_s):
             self._show("torchpace: stopping at the next step boundary.")
             wait_s = BOUNDARY_WAIT_S if self._steps and not self._is_stalled else 1
-            self.has_stopped = stop_job(self._log.folder, child.pid, wait_s)
+            pids = [log.process.pid for log in self.recording.catch_up().processes]
+            self.stopped = stop_job(self._log.folder, pid, pids, wait_s)
+
+    def await_stop(self) -> None:
+        await_cleaners(self.stopped)
 
     def report(self, json: Path | None, trace: bool) -> None:
         report_on(self.recording, json, trace)
 
     def _is_time_to_stop(self, now_s: float) -> bool:
         """A job that is still starting up has shown nothing yet, so it gets a while longer."""
-        if self._seconds is None or self.has_stopped:
+        if self._seconds is None or self.stopped:
             return False
         has_shown = self._steps >= _FEWEST_STEPS or self._is_stalled
         return now_s >= self._seconds + (0 if has_shown else BOUNDARY_WAIT_S)

@@ -1,8 +1,6 @@
 """`torchpace run`."""
 
 import shlex
-import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -11,16 +9,11 @@ from torchpace.analysis.units import printable
 from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
+from torchpace.cli.run_job import run_job
+from torchpace.cli.stderr import say
 from torchpace.runner.command import Command
-from torchpace.runner.environment import (
-    NoRuntime,
-    allocator_variables,
-    preload_variables,
-    speedup_environment,
-)
-from torchpace.runner.launch import NOTHING_ATTACHED, launch
-from torchpace.runner.signals import exit_as
-from torchpace.speedups.engine.log import read_entries, summarize
+from torchpace.runner.environment import NoRuntime, allocator_variables, preload_variables
+from torchpace.runner.signals import signals_held
 from torchpace.speedups.engine.registry import check_names
 
 
@@ -49,19 +42,14 @@ def run(exact: bool, off: tuple[str, ...], plan: Path | None, print_env: bool) -
         check_names(turned_off)
     except ValueError as error:
         raise Failure(str(error)) from error
+    settings = Settings(accelerate=True, exact=exact, off=turned_off)
     if print_env:
-        return _print_environment(Settings(accelerate=True, exact=exact, off=turned_off))
+        return _print_environment(settings)
     command = job_command()
-    with tempfile.TemporaryDirectory(prefix="torchpace-", ignore_cleanup_errors=True) as folder:
-        settings = Settings(folder, accelerate=True, exact=exact, off=turned_off)
-        if plan:
+    if plan:
+        with signals_held():  # the GPU's driver may start threads
             settings = _with_plan(settings, plan, command)
-        returncode = launch(command, settings, speedup_environment(settings))
-        if Path(folder, "attached").exists():
-            print(summarize(read_entries(Path(folder))), file=sys.stderr)
-        else:
-            print(f"torchpace: {NOTHING_ATTACHED}", file=sys.stderr)
-    exit_as(returncode)
+    run_job(command, settings)
 
 
 def _with_plan(settings: Settings, file: Path, command: Command) -> Settings:
@@ -74,9 +62,9 @@ def _with_plan(settings: Settings, file: Path, command: Command) -> Settings:
     remarks = differences(plan.measured, measured_on(command))
     if remarks:
         said = f"{file} is applied, but its gains may not hold: {'; '.join(remarks)}."
-        print(f"torchpace: {printable(said)}", file=sys.stderr)
+        say(printable(said))
     if settings.exact:
-        print("torchpace: --exact leaves out what in the plan is not identical.", file=sys.stderr)
+        say("--exact leaves out what in the plan is not identical.")
     return planned(plan.changes, settings)
 
 
@@ -89,4 +77,4 @@ def _print_environment(settings: Settings) -> None:
     for name, value in variables.items():
         print(f"{name}={shlex.quote(value)}")
     if not variables:
-        print("torchpace: there is nothing to set here.", file=sys.stderr)
+        say("there is nothing to set here.")

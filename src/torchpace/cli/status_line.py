@@ -33,10 +33,4 @@ def status_line() -> Iterator[Callable[[str], None]]:
 
 
 def _write(codes: str) -> None:
-    with contextlib.suppress(OSError):  # the terminal has gone
-        sys.stderr.write(codes)
-        sys.stderr.flush()
-
-
-def say(message: str) -> None:
-    print(f"torchpace: {message}", file=sys.stderr)
+    print(codes, end="", file=sys.stderr, flush=True)

@@ -12,12 +12,12 @@ from torchpace.boot.settings import Settings
 from torchpace.cli.failure import Failure
 from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.report_output import check_writable, json_option
-from torchpace.cli.status_line import say, status_line
+from torchpace.cli.status_line import status_line
+from torchpace.cli.stderr import say
 from torchpace.runner.command import Command
 from torchpace.runner.launch import launch
 from torchpace.runner.launch_log import LaunchLog
 from torchpace.runner.signals import exit_as
-from torchpace.runner.stopping import reap_leftovers
 
 if TYPE_CHECKING:
     from torchpace.cli.live import Live
@@ -60,16 +60,16 @@ def explain(
 
     with status_line() as show:
         tick = guarded(
-            lambda child: watcher().tick(child),
+            lambda pid: watcher().tick(pid),
             lambda fault: say(f"live progress turned off: {fault}"),
         )
         returncode = launch(command, settings, on_tick=tick)
     live = watcher()
-    if live.has_stopped:
-        reap_leftovers()
+    if live.stopped:
+        live.await_stop()
         returncode = 0
         say(f"stopped the script after {log.elapsed_s:.0f} s, as --seconds asked.")
-    log.close(returncode, live.has_stopped)
+    log.close(returncode, bool(live.stopped))
     # Whatever goes wrong with the report, the script's exit code comes through.
     guarded(live.report, lambda fault: say(f"the report failed: {fault}"))(json, trace)
     return returncode

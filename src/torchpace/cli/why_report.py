@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torchpace.analysis.job import Job
 from torchpace.cli.report_output import write_json
-from torchpace.cli.status_line import say
+from torchpace.cli.stderr import say
 from torchpace.recording.notes import TRACED
 from torchpace.recording.reader import Recording, join_other_hosts
 from torchpace.report import contents, document, layout

@@ -6,16 +6,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 
 class BadCommand(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     argv: tuple[str, ...]
     name: str  # the script, module or program, for titles
     target: str = ""  # as typed, with "..." in place of the arguments
@@ -42,11 +40,12 @@ def parse_command(words: list[str]) -> Command:
             scripts = [word for word in arguments if word.endswith(".py") and os.path.isfile(word)]
             # Windows looks in our own interpreter's folder before PATH, so say which we mean.
             start = found if sys.platform == "win32" else program
-            name = Path(scripts[0] if scripts else program).name
+            name = os.path.basename(scripts[0] if scripts else program)
             return Command((start, *arguments), name, _typed(words, 2))
         case [script, *_] if not script.startswith("-"):
             _check_script(script)
-            return Command((sys.executable, *words), Path(script).name, _typed(words, 1))
+            name = os.path.basename(os.path.abspath(script))
+            return Command((sys.executable, *words), name, _typed(words, 1))
     raise BadCommand("Say what to run: SCRIPT ARGS, -m MODULE ARGS, or -- ANY COMMAND.")
 
 
@@ -64,5 +63,5 @@ def _check_script(script: str) -> None:
         raise BadCommand(
             f"{script} is a notebook. Inside it, use torchpace.watch() or torchpace.accelerate()."
         )
-    if re.search(r"\.(sh|bat|cmd|exe)$|^python[\d.]*$", Path(script).name):
+    if re.search(r"\.(sh|bat|cmd|exe)$|^python[\d.]*$", os.path.basename(script)):
         raise BadCommand(f"{script} is not a Python script. {as_command}")

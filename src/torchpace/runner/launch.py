@@ -1,21 +1,17 @@
 """Start a command with our settings in its environment, and see it to its end."""
 
+import contextlib
 import os
-import signal
-import subprocess
+import sys
 import threading
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
-from torchpace.boot.settings import VARIABLE, Settings
-from torchpace.runner import sweeper
+from torchpace.boot.settings import Settings
 from torchpace.runner.command import BadCommand, Command
-from torchpace.runner.lifeline import start_tied, swept_if_we_die
-from torchpace.runner.signals import signals_passed_to
+from torchpace.runner.lifeline import start_tied
+from torchpace.runner.signals import relay_until_exit, signals_held
 
 _TICK_S = 0.5
-_LEAVING_S = 10.0
-_ENDING = (signal.SIGINT, signal.SIGTERM)
 
 NOTHING_ATTACHED = (
     "No Python process of this command imported torch with us attached. Either it is not Python, "
@@ -27,47 +23,36 @@ def launch(
     command: Command,
     settings: Settings,
     environment: Mapping[str, str] = os.environ,
-    on_tick: Callable[[subprocess.Popen[bytes]], None] = lambda child: None,
+    on_tick: Callable[[int], None] | None = None,
 ) -> int:
-    """The command's return code. `on_tick` is called twice a second while it runs."""
-    variables = settings.exported_to(environment)
-    mark = f"{VARIABLE}={variables[VARIABLE]}"
-    with swept_if_we_die(mark, *([] if settings.watch else [settings.folder])):
+    """The command's return code. `on_tick` is given its pid twice a second, in another thread."""
+    with signals_held() as signal_mask:
         try:
-            child, release = start_tied(command.argv, settings.stoppable, env=variables)
+            child = start_tied(
+                command.argv,
+                # On Windows they would end with us, though the script meant them to live on.
+                with_descendants=settings.stoppable and sys.platform != "win32",
+                signal_mask=signal_mask,
+                env=settings.exported_to(environment),
+            )
         except OSError as error:
             raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
-        with signals_passed_to(child) as passed:
-            _tick_until_it_ends(child, on_tick)
-        # A signal that ended the first process, caught or not, was meant for the whole job.
-        for number, sent_at in passed.items():
-            was_caught = number in _ENDING and time.monotonic() - sent_at < _LEAVING_S
-            if was_caught or number == -child.returncode:
-                _end_the_rest(mark, number)
-        release()
-    return child.returncode
+        meanwhile = _ticking(on_tick, child.pid) if on_tick else contextlib.nullcontext()
+        return relay_until_exit(child, command.argv, meanwhile)
 
 
-def _tick_until_it_ends(
-    child: subprocess.Popen[bytes], on_tick: Callable[[subprocess.Popen[bytes]], None]
-) -> None:
+@contextlib.contextmanager
+def _ticking(on_tick: Callable[[int], None], pid: int) -> Iterator[None]:
     ended = threading.Event()
 
-    def wait() -> None:
-        child.wait()
-        ended.set()
-
-    threading.Thread(target=wait, daemon=True).start()
-    try:
+    def tick() -> None:
         while not ended.wait(_TICK_S):
-            on_tick(child)
+            on_tick(pid)
+
+    thread = threading.Thread(target=tick)
+    thread.start()
+    try:
+        yield
     finally:
-        child.wait()  # whatever went wrong with us, the training goes on to its end
-
-
-def _end_the_rest(mark: str, number: int) -> None:
-    """They get the same signal, and may take a while over it to save."""
-    sweeper.signal_all(sweeper.processes_of(mark), number)
-    until = time.monotonic() + _LEAVING_S
-    while sweeper.processes_of(mark) and time.monotonic() < until:
-        time.sleep(0.05)
+        ended.set()
+        thread.join()

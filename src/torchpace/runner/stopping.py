@@ -1,8 +1,10 @@
 """End a job at a step boundary, after any save, and without letting any of its code run."""
 
 import contextlib
+import os
+import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import psutil
@@ -13,13 +15,25 @@ from torchpace.runner import sweeper
 BOUNDARY_WAIT_S = 30.0  # then a job that reaches no boundary is ended where it stands
 SAVE_WAIT_S = 300.0
 _PEER_WAIT_S = 2.0  # a rank may be stuck in a collective with one that has halted
+_CLEANERS_WAIT_S = 5.0
 _LOOK_S = 0.3
 
 
-def stop_job(folder: Path, pid: int, boundary_wait_s: float = BOUNDARY_WAIT_S) -> bool:
-    """False if it ended by itself first."""
+def stop_job(
+    folder: Path, pid: int, torch_pids: Collection[int], boundary_wait_s: float
+) -> list[psutil.Process]:
+    """The processes to wait for, or none if the job ended by itself first.
+
+    What the script has detached into a session of its own lives on, unless it uses torch, as the
+    ranks of torchrun do.
+    """
     with contextlib.suppress(OSError):
         (folder / requests.STOP).touch()
+
+    def job() -> list[psutil.Process]:
+        sessions = {_session(each) for each in (pid, *torch_pids)}
+        return [each for each in _descendants() if _session(each.pid) in sessions]
+
     began, first_halt = time.monotonic(), None
     writing: set[tuple[str, int]] | None = None
     while _is_alive(pid):
@@ -34,7 +48,7 @@ def stop_job(folder: Path, pid: int, boundary_wait_s: float = BOUNDARY_WAIT_S) -
         )
         if not is_due:
             continue
-        family = _freeze()
+        family = _freeze(job)
         was_writing, writing = writing, _files_being_written(family)
         is_saving = bool(_pids(folder, requests.SAVING)) or (
             bool(writing) and writing != was_writing
@@ -44,37 +58,62 @@ def stop_job(folder: Path, pid: int, boundary_wait_s: float = BOUNDARY_WAIT_S) -
         if is_saving and now - began < patience_s:
             _signal_all(family, "resume")
             continue
-        _signal_all(family, "kill")
-        return True
-    return False
+        with_cleaners = job()
+        _kill(family)
+        return with_cleaners
+    return []
+
+
+def await_cleaners(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """Gives those that are still there after a while."""
+    return psutil.wait_procs(processes, timeout=_CLEANERS_WAIT_S)[1]
 
 
 def reap_leftovers() -> None:
-    """Wait for the cleaners to finish, so that nothing of a stopped job outlives us."""
-    left = psutil.Process().children(recursive=True)
-    _, alive = psutil.wait_procs([p for p in left if not _runs(p, [sweeper.__file__])], timeout=5)
-    _signal_all(alive, "kill")
+    """After a trial, so that nothing of it outlives us."""
+    _kill(await_cleaners([each for each in _descendants() if not _runs(each, [sweeper.__file__])]))
 
 
 def kill_tree(pid: int) -> None:
     """One of several jobs, at once, and without letting any of its code run."""
     with contextlib.suppress(psutil.Error):
-        _signal_all(_freeze(psutil.Process(pid)), "kill")
+        root = psutil.Process(pid)
+        _kill(_freeze(lambda: [root, *root.children(recursive=True)]))
 
 
-def _freeze(root: psutil.Process | None = None) -> list[psutil.Process]:
+def _descendants() -> list[psutil.Process]:
+    return psutil.Process().children(recursive=True)
+
+
+def _session(pid: int) -> int | None:
+    with contextlib.suppress(OSError):
+        return 0 if sys.platform == "win32" else os.getsid(pid)
+    return None
+
+
+def _freeze(find: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
     """Parents first, so that none sees a child stop and saves on its way out."""
     frozen: list[psutil.Process] = []
-    while fresh := [process for process in _family(root) if process not in frozen]:
+    while fresh := [p for p in find() if p not in frozen and not _runs(p, sweeper.CLEANERS)]:
         _signal_all(fresh, "suspend")
         frozen += fresh
     return frozen
 
 
-def _family(root: psutil.Process | None) -> list[psutil.Process]:
-    """`root` and its descendants; without one, all of ours."""
-    descendants = (root or psutil.Process()).children(recursive=True)
-    return [each for each in [root, *descendants] if each and not _runs(each, sweeper.CLEANERS)]
+def _kill(processes: list[psutil.Process]) -> None:
+    half_made = [path for process in processes for path in _half_made_memory(process)]
+    _signal_all(processes, "kill")
+    for path in half_made:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def _half_made_memory(process: psutil.Process) -> list[str]:
+    """Shared memory that torch has opened in this process, and has had no time to unlink."""
+    with contextlib.suppress(psutil.Error):
+        paths = [file.path for file in process.open_files()] if sys.platform == "linux" else []
+        return [path for path in paths if path.startswith(f"/dev/shm/torch_{process.pid}_")]
+    return []
 
 
 def _runs(process: psutil.Process, programs: Sequence[str]) -> bool:

@@ -70,7 +70,7 @@ class Trial:
             apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         try:
             with self._output.open("ab") as output:
-                self.child, _ = start_tied(
+                self.child = start_tied(
                     sandbox.enclosing(command.argv, layers, writable),
                     env=self.settings.exported_to(variables),
                     stdin=subprocess.DEVNULL,

@@ -1,0 +1,27 @@
+"""Where every `torchpace` command starts."""
+
+import sys
+
+from torchpace.cli.failure import Failure
+from torchpace.cli.stderr import make_stderr_safe, say
+from torchpace.runner.command import BadCommand, parse_command
+
+
+def main() -> None:
+    make_stderr_safe()
+    try:
+        match sys.argv[1:]:
+            # Importing the parser would be a third of the launcher's time.
+            case ["run", first, *_] if first in ("-m", "--") or not first.startswith("-"):
+                from torchpace.boot.settings import Settings
+                from torchpace.cli.run_job import run_job
+
+                run_job(parse_command(sys.argv[2:]), Settings(accelerate=True))
+            case _:
+                from torchpace.cli.app import app
+
+                # On Windows the parser would expand *, ~ and %NAME% in the script's arguments.
+                app(prog_name="torchpace", windows_expand_args=False)
+    except (Failure, BadCommand) as failure:
+        say(str(failure))
+        sys.exit(2)
