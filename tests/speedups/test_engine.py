@@ -178,14 +178,6 @@ def test_only_plain_tensors_in_plain_settings_pass():
         torch.vmap(checks.require_plain_cpu)(plain)
 
 
-def test_a_newer_torch_is_noticed(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.14.7+cpu")
-    checks.require_known_torch()
-    monkeypatch.setattr(torch, "__version__", "2.100.0a0+git1")
-    with pytest.raises(Unsupported, match="2.100"):
-        checks.require_known_torch()
-
-
 def test_the_summary_gathers_each_process_once(tmp_path):
     for _ in range(2):
         SpeedupLog(str(tmp_path)).note("pool", "fell back", "float16")

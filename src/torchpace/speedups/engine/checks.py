@@ -4,23 +4,14 @@ import torch
 
 from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Unsupported
+from torchpace.speedups.engine.releases import TESTED, release
 
-NEWEST_KNOWN_TORCH = (2, 14)
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def torch_release() -> tuple[int, ...]:
-    """Major and minor. Comparing `torch.__version__` itself would import a version parser."""
-    return tuple(map(int, torch.__version__.split(".")[:2]))
-
-
-def torch_is_newer_than_known() -> bool:
-    return torch_release() > NEWEST_KNOWN_TORCH
-
-
 def require_known_torch() -> None:
-    """For the `install` of a speed-up that leans on torch's internals."""
-    if torch_is_newer_than_known():
+    """For a speed-up that leans on torch's internals and has no `example`."""
+    if release("torch") > TESTED["torch"][1]:
         raise Unsupported(f"not yet proven on torch {torch.__version__}")
 
 

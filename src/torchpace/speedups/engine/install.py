@@ -1,6 +1,7 @@
 """Choose the speed-ups that the settings allow, and install them in this process."""
 
 import atexit
+import functools
 import multiprocessing
 import sys
 from collections.abc import Iterable
@@ -9,7 +10,6 @@ import torch
 
 from torchpace.boot.recursion import reserve_frames
 from torchpace.boot.settings import Settings
-from torchpace.speedups.engine.checks import torch_release
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
 from torchpace.speedups.engine.registry import (
@@ -19,8 +19,8 @@ from torchpace.speedups.engine.registry import (
     load,
     speedup_names,
 )
+from torchpace.speedups.engine.releases import TESTED, objections, release
 
-OLDEST_TORCH = (2, 6)
 _log: SpeedupLog | None = None
 
 
@@ -39,25 +39,34 @@ def accelerate(*, exact: bool = False, off: Iterable[str] = ()) -> SpeedupLog:
 
 def attach(settings: Settings) -> SpeedupLog:
     global _log
-    if _log is not None:
-        return _log
-    _log = SpeedupLog(settings.folder)
-    if torch_release() < OLDEST_TORCH:
-        _log.note("all", "fell back", f"torch {torch.__version__} is older than 2.6")
-        return _log
-    log = _log
-    reserve_frames(Speedup("all", log))
-    names = [name for name in speedup_names() if name not in settings.off]
-    declared = filter(None, [Speedup(name, log).guarded(load)(name) for name in names])
+    if _log is None:
+        _log = SpeedupLog(settings.folder)
+        _install_all(Speedup("all", _log, settings.exact), settings.off)
+    return _log
+
+
+def _install_all(every: Speedup, off: Iterable[str]) -> None:
+    if release("torch") < TESTED["torch"][0]:
+        return every.fell_back(f"torch {torch.__version__} is older than 2.6")
+    reserve_frames(every)
+    names = [name for name in speedup_names() if name not in off]
+    loaded = filter(None, [Speedup(name, every.log).guarded(load)(name) for name in names])
+    allowed = [each for each in loaded if each.exactness is Exactness.IDENTICAL or not every.exact]
     # Innermost first, since an `install` may call what others patch.
-    for declaration in sorted(declared, key=lambda each: each.order, reverse=True):
-        if declaration.exactness is Exactness.IDENTICAL or not settings.exact:
-            _install(declaration, Speedup(declaration.name, log, settings.exact, declaration.order))
-    return log
+    allowed.sort(key=lambda each: each.order, reverse=True)
+    for library in TESTED:
+        declarations = [each for each in allowed if each.library == library]
+        every.when_imported(library, functools.partial(_install, every, declarations))
 
 
-def _install(declaration: Declaration, speedup: Speedup) -> None:
-    speedup.when_imported(declaration.library, lambda _: declaration.install(speedup))
+def _install(every: Speedup, declarations: list[Declaration], _library: object) -> None:
+    refused = objections(declarations)
+    for declaration in declarations:
+        speedup = Speedup(declaration.name, every.log, every.exact, declaration.order)
+        if declaration.name in refused:
+            speedup.fell_back(refused[declaration.name])
+        else:
+            speedup.guarded(declaration.install)(speedup)
 
 
 def _print_summary() -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from torchpace.data.fetching.gather import SUBSET, getter_of
 from torchpace.data.fetching.folders import is_image_folder
+from torchpace.data.fetching.gather import SUBSET, getter_of
 from torchpace.data.loading.reach import Reach
 from torchpace.data.loading.snapshot import Snapshot
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
