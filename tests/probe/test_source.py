@@ -1,4 +1,4 @@
-from torchpace.probe.source import Source
+from torchpace.probe.source import SourceFile
 
 TEXT = '''\
 for epoch in range(3):  # the password is hunter2
@@ -13,7 +13,7 @@ def later():
 
 
 def test_literals_and_comments_are_masked_and_loops_are_found():
-    source = Source(TEXT.splitlines(keepends=True))
+    source = SourceFile(TEXT.splitlines(keepends=True))
     assert [source.line(number) for number in range(1, 7)] == [
         "for epoch in range(3):",
         'login("...", "...", "...")',
@@ -26,4 +26,4 @@ def test_literals_and_comments_are_masked_and_loops_are_found():
 
 
 def test_a_file_that_does_not_parse_is_not_quoted():
-    assert Source(['key = "hunter2\n']).line(1) == ""
+    assert SourceFile(['key = "hunter2\n']).line(1) == ""

@@ -15,14 +15,14 @@ from torchpace.analysis.traces.summary import Measured, summed_over_steps
 
 
 @dataclass(frozen=True)
-class Cost:
+class StepCost:
     """Per step and worker."""
 
     us: float = 0.0
     calls: float | None = None
 
 
-Costs = dict[str, Cost]
+Costs = dict[str, StepCost]
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ def _side(outline: Outline) -> Side:
 def _changes(a: Costs, b: Costs, a_size: float, b_size: float) -> list[Change]:
     changes = []
     for name in a | b:
-        before, after = a.get(name, Cost()), b.get(name, Cost())
+        before, after = a.get(name, StepCost()), b.get(name, StepCost())
         a_us, b_us = before.us / a_size, after.us / b_size
         if a_us or b_us:
             change = b_us / a_us - 1 if a_us else None
@@ -138,10 +138,10 @@ def outline_of_traces(name: str, traces: Sequence[Measured]) -> Outline:
     step_count = sum(steps)
 
     def in_steps(rows: str, figure: str) -> Costs:
-        costs: Costs = defaultdict(Cost)
+        costs: Costs = defaultdict(StepCost)
         for row in (row for measured in traces for row in getattr(measured, rows)):
             so_far = costs[row.name]
-            costs[row.name] = Cost(
+            costs[row.name] = StepCost(
                 so_far.us + getattr(row, figure) / step_count,
                 (so_far.calls or 0) + row.calls / step_count,
             )
@@ -149,7 +149,7 @@ def outline_of_traces(name: str, traces: Sequence[Measured]) -> Outline:
 
     def parts(means: str) -> Costs:
         totals_us = summed_over_steps(summaries, means)
-        return {part: Cost(us / step_count) for part, us in totals_us.items()}
+        return {part: StepCost(us / step_count) for part, us in totals_us.items()}
 
     samples = [summary.samples_per_step for summary in summaries]
     memories = [memory for summary in summaries for memory in summary.memory]
@@ -184,11 +184,11 @@ def outline_of_job(name: str, job: Job, summary: JobSummary, traced: Outline | N
     if own_rates and steps.samples_per_s:
         ranks = max(round(ranks * steps.samples_per_s / own_rates), 1)
     step_us = (steps.mean_s or 0) * 1e6
-    lines: Costs = defaultdict(Cost)
+    lines: Costs = defaultdict(StepCost)
     # By their text, because an edit between the two runs moves line numbers.
     for frame, part in job.loop.stage(TRAINING).by_line().items():
         key = f"{PurePath(frame.file).name}: {frame.source}"
-        lines[key] = Cost(lines[key].us + part.seconds * 1e6 / (job.total_steps or 1))
+        lines[key] = StepCost(lines[key].us + part.seconds * 1e6 / (job.total_steps or 1))
     tables = traced.tables if traced else {}
     return Outline(
         name,
@@ -199,7 +199,7 @@ def outline_of_job(name: str, job: Job, summary: JobSummary, traced: Outline | N
         max((process.memory_bytes or 0 for process in summary.processes), default=0) or None,
         summary.notes,
         {
-            "phases": {phase: Cost(share * step_us) for phase, share in steps.phases.items()},
+            "phases": {phase: StepCost(share * step_us) for phase, share in steps.phases.items()},
             "lines": dict(lines),
             **{name: costs for name, costs in tables.items() if name != "phases"},
         },

@@ -10,20 +10,20 @@ from torchpace.probe.loaders import Loaders
 from torchpace.probe.models import Models
 from torchpace.probe.modes import Modes
 from torchpace.probe.profiler_window import ProfilerWindow
-from torchpace.probe.ranks import Ranks
+from torchpace.probe.ranks import RankHooks
 from torchpace.probe.recorder import Recorder
-from torchpace.probe.steps import Steps
+from torchpace.probe.steps import StepHooks
 
 
 def install_hooks(recorder: Recorder, trace: bool) -> None:
     def install(part: type, *needs: object) -> object:
         return None if None in needs else recorder.guarded(part, part.__name__)(recorder, *needs)
 
-    steps = install(Steps)
+    steps = install(StepHooks)
     loaders = install(Loaders, steps)
     models = install(Models, steps)
     install(Compiling, models)
-    install(Ranks, models)
+    install(RankHooks, models)
     install(Modes, models)
     install(Cuda, models)
     install(SharedWeights)

@@ -16,7 +16,7 @@ from torchpace.boot.patching import Patch
 from torchpace.boot.training import tensors_in
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
-from torchpace.probe.steps import Steps
+from torchpace.probe.steps import StepHooks
 from torchpace.probe.tensors import padded_share
 from torchpace.probe.thinning import Thinning
 from torchpace.recording import notes, tallies
@@ -45,7 +45,7 @@ class _Watched(Thinning):
 
 
 class Loaders:
-    def __init__(self, recorder: Recorder, steps: Steps) -> None:
+    def __init__(self, recorder: Recorder, steps: StepHooks) -> None:
         self._recorder, self._steps = recorder, steps
         self._sites: Any = weakref.WeakKeyDictionary()
         self._watched: Any = weakref.WeakKeyDictionary()  # loaders, and their iterators

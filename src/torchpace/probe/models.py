@@ -17,7 +17,7 @@ from torchpace.probe.layers import Layers
 from torchpace.probe.loaders import tally_padding
 from torchpace.probe.recorder import Recorder
 from torchpace.probe.stacks import user_site
-from torchpace.probe.steps import Steps
+from torchpace.probe.steps import StepHooks
 from torchpace.probe.tensors import digest
 from torchpace.probe.thinning import Thinning
 from torchpace.recording import tallies
@@ -51,7 +51,7 @@ _DEEPEST_WATCHED = 24  # modules within modules
 
 
 class Models:
-    def __init__(self, recorder: Recorder, steps: Steps) -> None:
+    def __init__(self, recorder: Recorder, steps: StepHooks) -> None:
         self.on_next_call: Callable[[], None] | None = None
         self.on_new_model: list[Callable[[nn.Module], None]] = []
         self.latest: Callable[[], nn.Module | None] = lambda: None

@@ -18,7 +18,7 @@ from torchpace.recording import notes, tallies
 _WAITS_LISTED = 2000
 
 
-class Ranks:
+class RankHooks:
     def __init__(self, recorder: Recorder, models: Models) -> None:
         self._recorder = recorder
         self._waits_us: list[int] = []

@@ -14,7 +14,7 @@ _LOOPS = (ast.For, ast.While, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.D
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-class Source:
+class SourceFile:
     def __init__(self, lines: list[str]) -> None:
         self.masked: list[str] = []
         self.loop_lines: dict[int, int] = {}
@@ -39,8 +39,8 @@ class Source:
 
 
 @functools.lru_cache(maxsize=256)
-def source_of(file: str) -> Source:
-    return Source(linecache.getlines(file))
+def source_of(file: str) -> SourceFile:
+    return SourceFile(linecache.getlines(file))
 
 
 def _parse(lines: list[str]) -> ast.AST:

@@ -13,7 +13,7 @@ _OPTIMIZERS_NOTED = 16
 _SETTLED_STEPS = 64
 
 
-class Steps:
+class StepHooks:
     def __init__(self, recorder: Recorder) -> None:
         # Each is called once, with the current tag, at the next backward pass or optimizer step.
         self.on_learning: set[Callable[[int], None]] = set()

@@ -14,7 +14,7 @@ from torchpace.rules.engine.finding import Finding
 from torchpace.tune.results import Tuning
 
 
-class Steps(Struct):
+class ReportedSteps(Struct):
     """Phases are shares of the step, from 0 to 1."""
 
     count: int
@@ -50,7 +50,7 @@ class Document(Struct):
     """
 
     format: Literal[1]
-    steps: Steps
+    steps: ReportedSteps
     findings: list[ReportedFinding]
     recording: JobSummary | None
     traces: list[TraceSummary]
@@ -68,7 +68,7 @@ def render_json(contents: Contents, comparison: Comparison | None = None) -> byt
     findings.sort(key=lambda finding: -(finding.share or 0))
     if recorded := contents.recorded:
         findings[:0] = [_reported(each, None) for each in recorded.findings]
-        steps = Steps(
+        steps = ReportedSteps(
             recorded.job.steps.count, recorded.job.steps.mean_s, recorded.job.steps.phases
         )
     else:
@@ -98,11 +98,11 @@ def _reported(finding: Finding, run: str | None) -> ReportedFinding:
     return ReportedFinding(**{name: getattr(finding, name) for name in fields}, run=run)
 
 
-def _steps_of_traces(traces: list[TraceSummary]) -> Steps:
+def _steps_of_traces(traces: list[TraceSummary]) -> ReportedSteps:
     count = sum(trace.step_count for trace in traces)
     phases_us = summed_over_steps(traces, "host_phases_us")
     whole_us = sum(phases_us.values()) or 1
-    return Steps(
+    return ReportedSteps(
         count,
         sum(trace.mean_step_us * trace.step_count for trace in traces) / count / 1e6,
         {phase: us / whole_us for phase, us in phases_us.items()},

@@ -89,7 +89,7 @@ class Column(Struct):
     unit: str
 
 
-class Table(Struct, tag="table"):
+class TablePanel(Struct, tag="table"):
     name: str  # of its CSV file
     title: str
     columns: list[Column]
@@ -100,7 +100,7 @@ class Table(Struct, tag="table"):
 
 
 class Tabs(Struct, tag="tabs"):
-    tables: list[Table]
+    tables: list[TablePanel]
 
 
 class TimelinePanel(Struct, tag="timeline"):
@@ -121,7 +121,9 @@ class Flame(Struct, tag="flame"):
     is_users: list[bool]
 
 
-Panel = Headline | Notes | Findings | Tiles | Bars | Lines | Table | Tabs | TimelinePanel | Flame
+Panel = (
+    Headline | Notes | Findings | Tiles | Bars | Lines | TablePanel | Tabs | TimelinePanel | Flame
+)
 
 
 class View(Struct):
@@ -129,9 +131,9 @@ class View(Struct):
     panels: list[Panel]
     is_of_run: bool = False  # shared by the run's workers
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TablePanel]:
         nested = (panel.tables if isinstance(panel, Tabs) else [panel] for panel in self.panels)
-        return [panel for panels in nested for panel in panels if isinstance(panel, Table)]
+        return [panel for panels in nested for panel in panels if isinstance(panel, TablePanel)]
 
 
 class Subject(Struct):
@@ -143,10 +145,10 @@ class Subject(Struct):
     views: list[View]
 
 
-def table(name: str, title: str, rows: Sequence[Struct], **options: Any) -> Table:
+def table(name: str, title: str, rows: Sequence[Struct], **options: Any) -> TablePanel:
     """Titles and units come from the names of the rows' fields."""
     columns = [_column(key) for key in rows[0].__struct_fields__] if rows else []
-    return Table(name, title, columns, list(map(msgspec.structs.astuple, rows)), **options)
+    return TablePanel(name, title, columns, list(map(msgspec.structs.astuple, rows)), **options)
 
 
 def _column(key: str) -> Column:

@@ -20,7 +20,7 @@ from torchpace.report.panels import (
     Part,
     Series,
     Subject,
-    Table,
+    TablePanel,
     Tabs,
     Tiles,
     TimelinePanel,
@@ -101,19 +101,19 @@ def _gpu_tiles(trace: TraceSummary) -> list[Tiles]:
     ]
 
 
-def _steps(trace: TraceSummary) -> Table:
+def _steps(trace: TraceSummary) -> TablePanel:
     columns = [Column("step", "Step", ""), Column("duration_us", "Duration", "us")]
     columns += [Column(f"{key}_us", CATEGORIES[key], "us") for key in Breakdown.__struct_fields__]
     rows = [
         (step.name, step.duration_us, *msgspec.structs.astuple(step.breakdown_us))
         for step in trace.steps
     ]
-    return Table("steps", "Steps", columns, rows, bar="duration_us")
+    return TablePanel("steps", "Steps", columns, rows, bar="duration_us")
 
 
-def _phases(trace: TraceSummary) -> Table:
+def _phases(trace: TraceSummary) -> TablePanel:
     device = trace.device_phases_us
-    return Table(
+    return TablePanel(
         "trace_phases",
         "Phases",
         [
@@ -130,7 +130,7 @@ def _phases(trace: TraceSummary) -> Table:
     )
 
 
-def _waits(trace: TraceSummary) -> Table:
+def _waits(trace: TraceSummary) -> TablePanel:
     note = "Calls that block the host. The cost is the most that removing them could save."
     return table("waits", "Waits for the GPU", trace.waits, note=note, bar="cost_us")
 

@@ -11,7 +11,7 @@ from torchpace.trace.columns import Trace
 from torchpace.trace.kinds import Kind
 
 
-class Gpu(msgspec.Struct, frozen=True):
+class GpuSummary(msgspec.Struct, frozen=True):
     """Shares run from 0 to 1, over the steps; null where the trace does not say."""
 
     id: str
@@ -43,7 +43,7 @@ def device_ids(trace: Trace, work: np.ndarray) -> dict[str, np.ndarray]:
     return {pid: work[(pids == pid)[lanes]] for pid in used}
 
 
-def measure_gpus(calls: Calls, windows: Windows) -> list[Gpu]:
+def measure_gpus(calls: Calls, windows: Windows) -> list[GpuSummary]:
     trace = calls.trace
     first, last = windows.start[0], windows.end[-1]
     is_kernel = trace.is_kind(Kind.KERNEL, Kind.COLLECTIVE_KERNEL)
@@ -57,7 +57,7 @@ def measure_gpus(calls: Calls, windows: Windows) -> list[Gpu]:
         has_occupancy = ~np.isnan(occupancy)
         device = trace.device(int(pid) if pid.isdecimal() else -1)
         gpus.append(
-            Gpu(
+            GpuSummary(
                 pid,
                 device.name,
                 device.memory_bytes,

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.groups import Groups, Row, pick, ratio, rows
-from torchpace.analysis.traces.stacks import Stacks, users_location
+from torchpace.analysis.traces.stacks import CallStacks, users_location
 from torchpace.analysis.traces.tensor_cores import could_use_tensor_cores
 from torchpace.trace import nesting
 from torchpace.trace.kinds import HOST_CALLS, Kind
@@ -85,7 +85,7 @@ class OperatorTimes:
         return self._table(OperatorByShape, self.spans, groups, pick(texts, groups.example(shapes)))
 
     def by_stack(self) -> list[OperatorByStack]:
-        stacks = Stacks(self.calls)
+        stacks = CallStacks(self.calls)
         stack = stacks.numbers(self.spans)
         has_stack = stack >= 0
         shapes, texts = self._shapes()

@@ -27,7 +27,7 @@ class Location(NamedTuple):
     line: int
 
 
-class Stacks:
+class CallStacks:
     def __init__(self, calls: Calls) -> None:
         self.calls, self.trace = calls, calls.trace
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.groups import Groups
-from torchpace.analysis.traces.stacks import Stacks, users_location
+from torchpace.analysis.traces.stacks import CallStacks, users_location
 from torchpace.analysis.traces.steps import Windows
 from torchpace.trace import nesting
 from torchpace.trace.kinds import Kind
@@ -57,7 +57,7 @@ def measure_waits(calls: Calls, windows: Windows) -> list[Wait]:
     site = np.where(root >= 0, root, blocking)
     is_first = np.zeros(len(site), bool)
     is_first[np.unique(site, return_index=True)[1]] = True
-    stacks = Stacks(calls)
+    stacks = CallStacks(calls)
     groups = Groups(trace.name[site], stacks.numbers(site))
     examples = groups.example(site)
     figures = [groups.sum(each) for each in (is_first, trace.duration(blocking), cost)]

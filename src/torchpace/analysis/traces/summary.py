@@ -9,7 +9,7 @@ import numpy as np
 from torchpace.analysis.traces import gpus, kernels, shapes, stalls, steps
 from torchpace.analysis.traces.calls import Calls
 from torchpace.analysis.traces.collectives import Collective, find_collectives
-from torchpace.analysis.traces.gpus import DeviceTime, Gpu
+from torchpace.analysis.traces.gpus import DeviceTime, GpuSummary
 from torchpace.analysis.traces.memory import Allocation, Curve, DeviceMemory, Memory, OperatorMemory
 from torchpace.analysis.traces.modules import Module, measure_modules
 from torchpace.analysis.traces.operators import (
@@ -19,7 +19,7 @@ from torchpace.analysis.traces.operators import (
     OperatorTimes,
 )
 from torchpace.analysis.traces.steps import Step
-from torchpace.analysis.traces.timeline import Timeline, lay_out
+from torchpace.analysis.traces.timeline import SpanLayout, lay_out
 from torchpace.trace.columns import Trace
 from torchpace.trace.files import TraceFile
 from torchpace.trace.kinds import Kind
@@ -57,7 +57,7 @@ class TraceSummary(msgspec.Struct, frozen=True):
     breakdown_us: steps.Breakdown
     host_phases_us: steps.Phases
     device_phases_us: steps.Phases | None
-    gpus: list[Gpu]
+    gpus: list[GpuSummary]
     device_time: DeviceTime | None
     activity: Activity
     memory: list[DeviceMemory]
@@ -92,7 +92,7 @@ class Measured:
     operators_in_steps: list[Operator]
     kernels_in_steps: list[kernels.Kernel]
     detail: TraceDetail | None
-    timeline: Timeline | None
+    timeline: SpanLayout | None
 
 
 def measure_trace(

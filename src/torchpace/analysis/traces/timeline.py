@@ -22,7 +22,7 @@ class Track(msgspec.Struct, frozen=True):
     is_open: bool
 
 
-class Timeline(msgspec.Struct, frozen=True):
+class SpanLayout(msgspec.Struct, frozen=True):
     count: int
     left_out: int
     shortest_us: float
@@ -37,7 +37,7 @@ class Timeline(msgspec.Struct, frozen=True):
     columns: bytes
 
 
-def lay_out(calls: Calls, most_spans: int) -> Timeline:
+def lay_out(calls: Calls, most_spans: int) -> SpanLayout:
     trace = calls.trace
     count = len(trace.start)
     family = np.full(len(Kind), HOST, np.uint8)
@@ -71,7 +71,7 @@ def lay_out(calls: Calls, most_spans: int) -> Timeline:
     planes = b"".join(each.view(np.uint8).reshape(len(spans), -1).T.tobytes() for each in columns)
     end = int(trace.end[spans].max())
     edges = np.linspace(0, end, UTILIZATION_BUCKETS + 1).astype(np.int64)
-    return Timeline(
+    return SpanLayout(
         len(spans),
         count - len(spans),
         shortest_ns / 1000,
