@@ -49,6 +49,7 @@ import torch.nn.functional as F
 import torchvision.transforms as T
 from torch import Tensor, nn
 from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.registry import Exactness, register
 
 inputs = images = torch.rand(8, 3, 32, 32)
 dataset = torch.utils.data.TensorDataset(images, torch.arange(8))
