@@ -39,6 +39,8 @@ def _load_openmp(settings: Settings) -> None:
 
 
 def _install_speedups(settings: Settings) -> None:
+    if sys.version_info < (3, 10):
+        raise ImportError("the speed-ups need Python 3.10 or later")
     from torchpace.speedups.engine import install
 
     install.attach(settings)
