@@ -9,6 +9,7 @@ from typing import TypeVar
 from torchpace.analysis import profile as stages
 from torchpace.analysis.process import ProcessRun, Total
 from torchpace.analysis.profile import PHASES, Profile
+from torchpace.boot.torch_private import FETCH
 from torchpace.recording import notes, schema, tallies
 from torchpace.recording.reader import Recording
 from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Usage, Window
@@ -16,7 +17,7 @@ from torchpace.recording.schema import Gpu, GpuLoad, Launch, Model, Note, Usage,
 Record = TypeVar("Record")
 _FEWEST_HITS = 20
 _NVML_LAG_S = 1.0  # a reading is the mean over up to this long before it
-_FETCHERS = ("torch.utils.data._utils.fetch", "torchpace.data.loading.fetcher")
+_FETCHERS = (FETCH, "torchpace.data.loading.fetcher")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import msgspec
 from torchpace.analysis.job import Job
 from torchpace.analysis.process import ProcessRun
 from torchpace.analysis.profile import Profile
+from torchpace.boot.torch_private import MODULE_CALL
 from torchpace.recording.schema import Frame, Usage
 
 SMALLEST_LINE_SHARE = 0.001
@@ -176,7 +177,7 @@ def flame(profile: Profile) -> list[FlameFrame]:
     """Merged stacks, callers first and the widest to the left, on a scale from 0 to 1."""
     frames = []
     stacks = [
-        ([frame for frame in cost.stack if not frame.function.endswith("_call_impl")], cost.seconds)
+        ([frame for frame in cost.stack if not frame.function.endswith(MODULE_CALL)], cost.seconds)
         for cost in profile.costs
     ]
     waiting = [(stacks, 0, 0.0)]

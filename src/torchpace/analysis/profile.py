@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from torchpace.boot.torch_private import COMPILED_CALL, MODULE_CALL, TENSOR_METHODS
 from torchpace.recording.schema import Frame
 
 Stack = tuple[Frame, ...]
@@ -27,12 +28,12 @@ _PHASE_MARKS = (
     ("torchpace.data.", "", "data"),
     ("accelerate.data_loader", "", "data"),
     ("torchvision.transforms", "", "data"),
-    ("torch._tensor", "backward", "backward"),
+    (TENSOR_METHODS, "backward", "backward"),
     ("torch.autograd", "backward", "backward"),
     ("torch.autograd", "grad", "backward"),
-    ("torch.nn.modules.module", "_call_impl", "forward"),
+    ("torch.nn.modules.module", MODULE_CALL, "forward"),
     ("torch.nn.functional", "", "forward"),
-    ("torch._dynamo.eval_frame", "compile_wrapper", "forward"),
+    (COMPILED_CALL, "compile_wrapper", "forward"),
     ("torch.nn.modules.module", "zero_grad", "optimizer"),
     ("torch.nn.utils.clip_grad", "", "optimizer"),
     ("torch.optim.", "", "optimizer"),
@@ -100,7 +101,7 @@ class Cost:
         """The user's line that called the model, not the one inside it."""
         line = None
         for frame in self.stack:
-            if frame.function.endswith("_call_impl"):
+            if frame.function.endswith(MODULE_CALL):
                 break
             line = frame if frame.line else line
         return line

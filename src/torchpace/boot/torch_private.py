@@ -48,7 +48,18 @@ PLACES = {
     # torchvision
 }
 
+# Modules and functions as they are named in a stack. Our own process reads these too.
+COLLATE = "torch.utils.data._utils.collate"
+COMPILED_CALL = "torch._dynamo.eval_frame"
+COMPILERS = ("torch._dynamo", "torch._functorch", "torch._inductor")
+COMPILING = "torch._dynamo.convert_frame"
+DECORATORS = "torch.utils._contextlib"
 DYNAMO = "torch._dynamo"
+FETCH = "torch.utils.data._utils.fetch"
+MODULE_CALL = "_call_impl"
+TENSOR_METHODS = "torch._tensor"
+TRACEBACKS = "torch.utils._traceback"
+WORKER_LOOP = "_worker_loop"
 
 
 class Missing(AttributeError):

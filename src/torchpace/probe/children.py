@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from torchpace.boot.torch_private import WORKER_LOOP
 from torchpace.probe.recorder import Recorder
 from torchpace.recording import notes
 
@@ -33,7 +34,7 @@ class SharedWeights:
 
     def _starting(self, process: Any) -> None:
         target = getattr(process, "_target", None)
-        if getattr(target, "__name__", "") != "_worker_loop":
+        if getattr(target, "__name__", "") != WORKER_LOOP:
             self._recorder.note_once(notes.STARTED_PROCESS)
 
     def _in_child(self, process: Any, *_: Any, **__: Any) -> None:

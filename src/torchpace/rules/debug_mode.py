@@ -13,6 +13,7 @@ Remove the line, or put it behind a flag.
 from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
+from torchpace.boot.torch_private import TRACEBACKS
 from torchpace.recording import notes, tallies
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import finding
@@ -36,7 +37,7 @@ def check(job: Job) -> Iterator[Finding]:
     if interpreter_s is None:
         interpreter_s = job.loop.phase("data", "other").seconds
     if part_on(tallies.ANOMALY_STEPS):
-        stacks = job.loop.within(("traceback", "torch.fx.traceback", "torch.utils._traceback"))
+        stacks = job.loop.within(("traceback", "torch.fx.traceback", TRACEBACKS))
         # Keeping those stacks, and scanning each gradient for NaN, leave no frame to sample.
         unseen_s = job.loop.phase("forward", "backward").seconds - stacks.seconds
         checks_s = min(unseen_s, 2 * stacks.seconds + job.loop.seconds / 10)

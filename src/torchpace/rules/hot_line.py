@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
 from torchpace.analysis.profile import Cost, Profile
+from torchpace.boot.torch_private import COMPILERS
 from torchpace.recording import notes
 from torchpace.recording.schema import Loader
 from torchpace.rules.engine.finding import Finding
@@ -84,7 +85,7 @@ def _is_own_work(cost: Cost) -> bool:
     """Not a layer, a gradient, an optimizer, or the engine of a training framework."""
     frameworks = ("lightning", "pytorch_lightning", "transformers", "accelerate")
     arithmetic = ("torch.nn.modules", "torch.nn.functional", "torch.optim", "torch.autograd")
-    compiled = ("torch._inductor", "torch._functorch", "torch._dynamo", "torch.utils.data")
+    compiled = (*COMPILERS, "torch.utils.data")
     is_backward = cost.phase in ("backward", "optimizer", "communication")
     return not is_backward and not any(
         frame.file.startswith(frameworks + arithmetic + compiled) for frame in cost.callees

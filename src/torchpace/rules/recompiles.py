@@ -11,13 +11,14 @@ from collections.abc import Iterator
 
 from torchpace.analysis.job import Job
 from torchpace.analysis.units import counted
+from torchpace.boot.torch_private import COMPILING
 from torchpace.recording import tallies
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import finding
 
 
 def check(job: Job) -> Iterator[Finding]:
-    compiling = job.loop.within("torch._dynamo.convert_frame")
+    compiling = job.loop.within(COMPILING)
     graphs = sum(
         tally.total
         for usage in job.trainers[0].usages[1:]

@@ -14,6 +14,7 @@ from torchpace.analysis import profile as stages
 from torchpace.analysis.job import Job
 from torchpace.analysis.profile import Cost, Profile
 from torchpace.analysis.units import duration
+from torchpace.boot.torch_private import COMPILING
 from torchpace.rules.engine.finding import Finding
 from torchpace.rules.engine.wording import callee_name, finding, parts
 
@@ -30,7 +31,7 @@ def check(job: Job) -> Iterator[Finding]:
     working = Profile.pooled([job.trainers[0].start_up, *before]).where(_is_not_waiting)
     whole_s = job.trainers[0].end_s + Profile.pooled(before).where(_is_not_waiting).seconds
     imports = working.where(lambda cost: cost.is_import)
-    compiling = working.within("torch._dynamo.convert_frame")
+    compiling = working.within(COMPILING)
     own = working.where(
         lambda cost: (
             cost.line

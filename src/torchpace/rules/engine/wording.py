@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from torchpace.analysis.profile import Cost, Profile
+from torchpace.boot.torch_private import COLLATE, DECORATORS
 from torchpace.recording.schema import Frame
 from torchpace.rules.engine.finding import Finding
 
@@ -48,13 +49,13 @@ def callee_name(cost: Cost) -> str | None:
         name = owner.rpartition(".")[2] if method in ("forward", "__call__") else frame.function
         is_plumbing = (
             frame.file.startswith(("torch.utils.data", "torch.nn.modules.module", "torchpace"))
-            or frame.file.startswith(("torch.utils._contextlib", "accelerate", "lightning"))
+            or frame.file.startswith((DECORATORS, "accelerate", "lightning"))
             or frame.file.startswith("multiprocessing.process")
             or name in ("Compose", "RandomApply", "Sequential", "")
             or (frame.file.startswith("torchvision.datasets") and "loader" not in name)
         )
         if not is_plumbing and "<" not in name:
             return name
-        if frame.file.endswith("_utils.collate"):
+        if frame.file == COLLATE:
             return "collation"
     return None
