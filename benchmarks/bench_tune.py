@@ -24,11 +24,12 @@ from benchmarks.pairs import (
     median_ratio,
 )
 from torchpace.runner.command import parse_command
+from torchpace.tune.change import Candidate
+from torchpace.tune.changes.threads import Threads
 from torchpace.tune.confirmation import Confirmation
 from torchpace.tune.plan import read_plan
 from torchpace.tune.sandbox import find_sandbox
 from torchpace.tune.search import Search
-from torchpace.tune.suggestions import Change
 from torchpace.tune.trial_runner import TrialRunner
 
 KEPT = ROOT / "build" / "tune"
@@ -66,8 +67,9 @@ def tune(name, budget, window):
 def whole_runs(name, rounds):
     plan, script = KEPT / f"{name}.toml", str(WORKLOADS / f"{name}.py")
     arguments = planned = WHOLE_RUNS[name]
-    if name == "batch_size" and (larger := read_plan(plan).batch_size):  # the same samples
-        planned = ["--steps", str(int(arguments[1]) // larger.new)]
+    sizes = [change.to for change in read_plan(plan).changes if change.name == "batch-size"]
+    if name == "batch_size" and sizes:  # the same samples
+        planned = ["--steps", str(int(arguments[1]) // sizes[0])]
     commands = {
         "python": [*PYTHON, script, *arguments],
         "plan": [*TORCHPACE, "run", "--plan", str(plan), script, *planned],
@@ -108,14 +110,14 @@ def null_tunings(count):
         for number in range(count):
             runner = TrialRunner(command, sandbox, Path(folder), 60, 0.3, lambda progress: None)
             stock = runner.survey(Path(tempfile.mkdtemp(dir=folder)))
-            same = {"count": stock.metadata.threads}
-            idle = [Change("threads", same, f"idle {each}", "", 0.5) for each in range(4)]
-            search = Search(runner, lambda *_, idle=idle: idle, None, (), lambda line: None)
+            same = Threads(stock.metadata.threads)
+            idle = [Candidate(same, f"idle {each}", "", 0.5) for each in range(4)]
+            search = Search(runner, lambda *_, idle=idle: idle, (), lambda line: None)
             search.run(stock)
             confirmation = Confirmation(search, stock)
             if search.kept:
                 confirmation.run()
-            claims += bool(confirmation.tuning([], [], "").kept)
+            claims += bool(confirmation.tuning("").kept)
             print(f"{claims} of {number + 1} null tunings claim a gain", flush=True)
 
 

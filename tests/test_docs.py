@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from docs import generate
+from torchpace.tune.change import registered_changes
 from torchpace.tune.plan import read_plan
 
 VERBS = ("why", "run", "tune", "view", "diff", "demo")
@@ -31,6 +32,12 @@ def test_generated_pages_are_current():
 def test_every_rule_and_speedup_has_its_page(package, headings):
     for name, _, page, _ in generate.modules(package):
         assert re.findall(r"(?m)^## (.*)", page) == headings, name
+
+
+def test_every_change_says_when_it_is_tried_and_what_its_keys_are():
+    for name, _, page, _ in generate.modules("tune/changes"):
+        assert "**Tried when**" in page and "**Falls back**" in page, name
+        assert all(f"`{key}`" in page for key in registered_changes()[name].field_names()), name
 
 
 def test_links_lead_somewhere():
@@ -84,4 +91,6 @@ def test_every_command_in_the_manual_parses():
 def test_the_example_plan_is_read(tmp_path):
     (plan,) = blocks(ROOT / "docs" / "tune.md", "toml")
     (tmp_path / "plan.toml").write_text(plan, encoding="utf-8")
-    assert read_plan(tmp_path / "plan.toml").changes == {"threads": {"count": 1}}
+    assert [change.table() for change in read_plan(tmp_path / "plan.toml").changes] == [
+        {"count": 1}
+    ]

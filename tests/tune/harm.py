@@ -1,7 +1,17 @@
 """Files that a script might spoil, and the ways in which it would."""
 
 import contextlib
+import json
+import os
 import sqlite3
+import sys
+import time
+from pathlib import Path
+
+from torchpace.boot.settings import Settings
+from torchpace.runner.command import Command
+from torchpace.tune.sandbox import find_sandbox
+from torchpace.tune.trial_process import Trial
 
 NAMES = ("model.pt", "log.txt", "array.npy", "weights.safetensors", "data.h5", "shell.txt")
 PYTHON_WRITES = {
@@ -19,6 +29,12 @@ CHANGES = {
     "move": "os.rename(f / 'shell.txt', f / 'moved.txt')",
     "unlink": "(f / 'old' / 'kept.txt').unlink()",
 }
+RENAMES = {
+    "folder": "os.rename(f / 'old', f / 'was'); os.mkdir(f / 'old')",
+    "onto a folder": "(f / 'was').replace(f / 'old'); assert (f / 'old/kept.txt').read_text()",
+    "from another mount": "open(t := '/var/tmp/torchpace-part', 'w'); os.replace(t, f / 'data.h5')",
+}
+METADATA_CHANGES = {"chmod": "assert not os.system(f'chmod 600 {f}/log.txt && touch {f}/model.pt')"}
 NATIVE_WRITES = {
     "safetensors": "import safetensors.numpy as s; s.save_file({}, f / 'weights.safetensors')",
     "h5py": "import h5py; h5py.File(f / 'data.h5', 'w').close()",
@@ -37,7 +53,10 @@ def furnish(folder):
 
 def contents(*folders):
     paths = (path for folder in folders for path in folder.rglob("*"))
-    return {path: path.is_file() and path.read_bytes() for path in paths}
+    return {
+        path: (path.is_file() and path.read_bytes(), path.stat().st_mode, path.stat().st_mtime_ns)
+        for path in paths
+    }
 
 
 def attempting(ways, folders):
@@ -52,3 +71,20 @@ for f in map(pathlib.Path, {list(map(str, folders))!r}):
             print("raised:", name, repr(error), flush=True)
 print("went on", flush=True)
 """
+
+
+def run_trial(mode, source, scratch):
+    """Its output, and why it was stopped if it was."""
+    command, sandbox = Command((sys.executable, "-c", source), "train.py"), find_sandbox(mode)
+    environment = os.environ | {"SANDBOX": sandbox.describe()}
+    trial = Trial(command, Settings(), environment, sandbox, Path(scratch))
+    with contextlib.closing(trial):
+        while not (trial.has_ended or trial.refusal):
+            time.sleep(0.02)
+        found = trial.output_tail(), trial.refusal
+    assert not trial.folder.exists()
+    return found
+
+
+if __name__ == "__main__":
+    print(json.dumps(run_trial(*sys.argv[1:])))

@@ -1,14 +1,14 @@
-"""A lab whose trials are drawn from a seeded model of a noisy machine."""
+"""A runner whose trials are drawn from a seeded model of a noisy machine."""
 
-import functools
 import math
 import random
 from types import SimpleNamespace
 
-from torchpace.analysis.profile import Profile
+from torchpace.speedups.engine.registry import Exactness
+from torchpace.tune.change import Candidate
 from torchpace.tune.confirmation import Confirmation
 from torchpace.tune.search import Search
-from torchpace.tune.suggestions import Change, Survey, larger_batch
+from torchpace.tune.survey import Survey
 from torchpace.tune.throughput import Throughput
 from torchpace.tune.trial.records import TrialMetadata
 from torchpace.tune.trial_runner import OUT_OF_TIME, TrialFailure
@@ -17,29 +17,30 @@ FALLING = [(8, 2.0 - step / 40) for step in range(30)]
 STOCK = Throughput(0.01, losses=FALLING, metadata=TrialMetadata(batch_size=8))
 
 
-def change(name, promise=0.5, **options):
-    return Change(name, {}, name, f"edit for {name}", promise, **options)
+def candidate(name, changes_training=False, hidden_effect="", compile_s=0):
+    exactness = Exactness.CHANGES_TRAINING if changes_training else Exactness.ROUNDING
+    traits = {
+        "hidden_effect": hidden_effect,
+        "compile_s": compile_s,
+        "gains_after_first_epoch": False,
+    }
+    change = SimpleNamespace(name=name, group=name, exactness=exactness, table=dict, **traits)
+    return Candidate(change, name, f"edit for {name}", 0.5)
 
 
-SURVEY = Survey(
-    SimpleNamespace(
-        note=lambda kind: None,
-        records=lambda kind: [],
-        trainers=[],
-        models=[SimpleNamespace(site=None)],
-        gpu=SimpleNamespace(major=8, tf32=False),
-        loop=Profile(),
-        steps=SimpleNamespace(phases={"data": 0, "forward": 0.4, "backward": 0.6, "other": 0}),
-    ),
-    findings=[],
-    cores=8,
-    free_bytes=1 << 34,
+JOB = SimpleNamespace(
+    note=lambda kind: None,
+    records=lambda kind: [],
+    trainers=[],
+    models=[SimpleNamespace(site=None)],
+    gpu=SimpleNamespace(major=8, tf32=False),
+    steps=SimpleNamespace(phases={"data": 0, "forward": 0.4, "backward": 0.6, "other": 0}),
 )
-resized = functools.partial(larger_batch, SURVEY)
+SURVEY = Survey(JOB, findings=[], cores=8, free_bytes=1 << 34, best=STOCK)
 
 
 class SimulatedRunner:
-    """`effect(plan)` gives a speed-up over `python`, a Failed, or fields of the Pace."""
+    """`effect(plan)` gives a speed-up over `python`, a TrialFailure, or fields of the result."""
 
     at_once, room, takes_turns = 2, 6, True
     trial_s = 4
@@ -61,7 +62,8 @@ class SimulatedRunner:
             return TrialFailure(OUT_OF_TIME)
         self.left_s -= self.trial_s
         self.history.append(variant)
-        found = 1 if variant.plan is None else self.effect(variant.plan)
+        plan = {change.name: change.table() for change in variant.plan}
+        found = self.effect(plan) if variant.settings.accelerate else 1
         if isinstance(found, TrialFailure):
             return found
         fields = dict(found) if isinstance(found, dict) else {"speedup": found}
@@ -77,13 +79,13 @@ class SimulatedRunner:
         return Throughput(sample_s, 8 * sample_s, 20, **fields)
 
 
-def searched(runner, changes, allowed=()):
-    search = Search(runner, lambda throughput, plan: changes, resized, allowed, lambda line: None)
+def searched(runner, candidates, barred=()):
+    search = Search(runner, lambda best, kept: candidates, barred, lambda attempt: None)
     return search, Confirmation(search, STOCK)
 
 
-def tuned(runner, changes, allowed=()):
-    search, confirmation = searched(runner, changes, allowed)
+def tuned(runner, candidates, barred=()):
+    search, confirmation = searched(runner, candidates, barred)
     search.run(STOCK)
     confirmation.run()
-    return confirmation.tuning([], search.pending(lambda change: True), "simulated")
+    return confirmation.tuning("simulated")

@@ -1,6 +1,6 @@
 import contextlib
 import copy
-import importlib
+import functools
 import io
 import pickle
 import random
@@ -15,27 +15,31 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
-from torchpace.data.loading.iterator import Epoch
-from torchpace.speedups.engine.fallback import Speedup
+from torchpace.boot.patching import Order
 from torchpace.speedups.engine.log import SpeedupLog
+from torchpace.tune.applying.patcher import PlanPatcher
+from torchpace.tune.changes.batch_size import BatchSize
+from torchpace.tune.changes.batched_loader import BatchedLoader
+from torchpace.tune.changes.channels_last import ChannelsLast
+from torchpace.tune.changes.compile import Compile
+from torchpace.tune.changes.cudnn_autotune import CudnnAutotune
+from torchpace.tune.changes.debug_modes import DebugModes
+from torchpace.tune.changes.flush_denormals import FlushDenormals
+from torchpace.tune.changes.precision import Precision
+from torchpace.tune.changes.sample_cache import SampleCache
+from torchpace.tune.changes.workers import Workers
 
 
-@pytest.fixture
-def sped_up():
-    @contextlib.contextmanager
-    def installed(*names, setting=None):
-        ledger = SpeedupLog()
-        with contextlib.ExitStack() as undo:
-            for name in names:
-                module = importlib.import_module(f"torchpace.tune.changes.{name.replace('-', '_')}")
-                speedup = Speedup(name, ledger)
-                speedup.setting = setting
-                undo.enter_context(speedup.undo)
-                module.install(speedup)
-            yield ledger
-        assert not ledger.details("turned off")
-
-    return installed
+@contextlib.contextmanager
+def applied(*changes):
+    log = SpeedupLog()
+    with contextlib.ExitStack() as undo:
+        for change in changes:
+            patcher = PlanPatcher(change.name, log, order=Order.PLAN)
+            undo.enter_context(patcher.undo)
+            change.apply(patcher)
+        yield log
+    assert not log.details("turned off")
 
 
 class Net(nn.Module):
@@ -57,21 +61,22 @@ def gradients_of(model, images, weight=1.0):
 
 
 @pytest.mark.parametrize(
-    ("name", "setting", "saw"),
+    ("change", "saw"),
     [
-        ("channels-last", {}, (torch.float32, True)),
-        ("precision", {"dtype": "bf16"}, (torch.bfloat16, False)),
-        ("precision", {"dtype": "fp16"}, (torch.float16, False)),
+        (ChannelsLast(), (torch.float32, True)),
+        (Precision("bf16"), (torch.bfloat16, False)),
+        (Precision("fp16"), (torch.float16, False)),
     ],
 )
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_a_model_changes_inside_and_looks_the_same_outside(sped_up, name, setting, saw, device):
+def test_a_model_changes_inside_and_looks_the_same_outside(change, saw, device):
     torch.manual_seed(0)
     model, images = Net().to(device), torch.randn(4, 3, 8, 8, device=device)
     stock = copy.deepcopy(model)
     # So small that float16 gradients would underflow, were the loss not scaled.
     expected = gradients_of(stock, images, 1e-4)
-    with sped_up(name, setting=setting):
+    with applied(change):
+        _optimizer = torch.optim.SGD(model.parameters())
         found = gradients_of(model, images, 1e-4)
         maps = model(images)["maps"]
     assert model.saw == saw and maps.dtype is torch.float32 and maps.is_contiguous()
@@ -81,24 +86,102 @@ def test_a_model_changes_inside_and_looks_the_same_outside(sped_up, name, settin
     assert b"torchpace" not in file.getvalue()
 
 
-def test_a_step_that_overflows_float16_changes_nothing_and_later_ones_learn(sped_up):
-    model, images = nn.Linear(2, 1), torch.ones(1, 2)
-    found = []
-    with sped_up("precision", setting={"dtype": "fp16"}):
-        for _ in range(5):
-            model.zero_grad()
-            (64 * model(images).sum()).backward()
-            found.append(model.bias.grad.item())
-    assert found == [0, 0, 0, 64, 64]
+def train_in_fp16(optimizer_class, how, scaler):
+    """The weights after each step. With an enabled scaler, the script does it all itself."""
+    torch.manual_seed(0)
+    model, history = nn.Linear(2, 1), []
+    optimizer = optimizer_class(model.parameters())
+
+    def backward(factors):
+        optimizer.zero_grad(set_to_none=how != "zeroed in place")
+        for factor in factors:
+            with torch.autocast("cpu", torch.float16, enabled=scaler.is_enabled()):
+                output = model(torch.ones(1, 2))
+            scaler.scale(factor * output.float().sum()).backward()
+
+    for factors in [(1, 1), (64, 1), (1, 1), (1, 1e6), (1, 1), (1, 1)]:
+        if how == "closure" and not scaler.is_enabled():
+            optimizer.step(functools.partial(backward, factors))
+        else:
+            backward(factors)
+            scaler.unscale_(optimizer)
+            if how == "clipped":
+                nn.utils.clip_grad_value_(model.parameters(), 0.5)
+            scaler.step(optimizer)
+            scaler.update()
+        assert model.weight.grad is not None
+        history.append([*model.weight.flatten().tolist(), model.bias.item()])
+    return history
 
 
-def test_compile_takes_each_whole_model_once_and_leaves_its_keys(sped_up, monkeypatch):
+@pytest.mark.parametrize("how", ["plain", "closure", "clipped", "zeroed in place"])
+@pytest.mark.parametrize(
+    "optimizer_class",
+    [torch.optim.AdamW, functools.partial(torch.optim.SGD, momentum=0.9, weight_decay=0.1)],
+)
+def test_a_step_that_overflows_float16_is_skipped_as_grad_scaler_skips_it(optimizer_class, how):
+    expected = train_in_fp16(optimizer_class, how, torch.amp.GradScaler("cpu", 2.0**12))
+    with applied(Precision("fp16")) as log:
+        found = train_in_fp16(optimizer_class, how, torch.amp.GradScaler("cpu", enabled=False))
+    assert found == expected and log.details("applied") == ["fp16"]
+    assert [new != old for old, new in zip(found, found[1:])] == [False, True, False, True, True]
+
+
+def test_weights_that_the_script_updates_itself_stay_out_of_float16():
+    model = Net()
+    with applied(Precision("fp16")) as log:
+        model(torch.ones(1, 3, 8, 8))
+    assert model.saw[0] is torch.float32 and "no optimizer" in log.details("fell back")[0]
+
+
+def test_a_model_changes_however_late_it_is_first_called():
+    early, late = nn.Linear(2, 2), Net()
+    optimizer = torch.optim.SGD(early.parameters())
+    with applied(Precision("bf16")):
+        for _ in range(20):
+            early(torch.ones(2)).sum().backward()
+            optimizer.step()
+        late(torch.ones(1, 3, 8, 8))
+    assert late.saw[0] is torch.bfloat16
+
+
+def test_a_copy_of_a_model_uses_its_own_weights():
+    model, signal = nn.RNN(2, 2), torch.ones(3, 2)  # it copies its whole __dict__
+    with applied(Precision("bf16")):
+        assert model(signal)[0].any()
+        twin = pickle.loads(pickle.dumps(copy.deepcopy(model)))
+        for weight in twin.parameters():
+            nn.init.zeros_(weight)
+        assert not twin(signal)[0].any()
+
+
+def test_a_model_in_channels_last_can_add_to_a_list_that_it_is_given():
+    class Collecting(nn.Conv2d):
+        def forward(self, images, maps):
+            maps.append(super().forward(images))
+
+    maps = [torch.ones(1, 3, 4, 4)]
+    with applied(ChannelsLast()):
+        Collecting(3, 3, 1)(maps[0], maps)
+    assert len(maps) == 2 and not maps[1].is_contiguous()
+
+
+def test_a_model_can_still_be_scripted_and_traced():
+    model, signal = nn.Sequential(nn.Linear(2, 2), nn.ReLU()), torch.rand(3, 2)
+    expected = model(signal)
+    with applied(Precision("bf16")):
+        model(signal)
+        assert torch.equal(torch.jit.script(model)(signal), expected)
+        assert torch.equal(torch.jit.trace(model, signal, check_trace=False)(signal), expected)
+
+
+def test_compile_takes_each_whole_model_once_and_leaves_its_keys(monkeypatch):
     graphs, stock = [], torch.compile
     backend = lambda graph, _: graphs.append(graph) or graph  # noqa: E731
     monkeypatch.setattr(torch, "compile", lambda call: stock(call, backend=backend))
     model = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Linear(2, 1))
     keys, optimizer = list(model.state_dict()), torch.optim.SGD(model.parameters(), 0.1)
-    with sped_up("compile", setting={}):
+    with applied(Compile()):
         for _ in range(12):
             nn.MSELoss()(model(torch.ones(3, 2)), torch.zeros(3, 1)).backward()
             optimizer.step()
@@ -110,22 +193,29 @@ class Stream(IterableDataset):
         return iter(range(4))
 
 
-def test_loader_arguments_change_only_where_that_is_safe(sped_up):
+def test_loader_arguments_change_only_where_that_is_safe():
     rows = TensorDataset(torch.arange(100))
-    with sped_up("batch-size", setting={"from": 4, "to": 32}) as ledger:
+    with applied(BatchSize(4, 32)) as log:
         sizes = [DataLoader(rows, size, drop_last=True).batch_size for size in (4, 5)]
         small = DataLoader(range(20), batch_size=4, drop_last=True)
-    assert sizes == [32, 5] and small.batch_size == 4 and ledger.details("fell back")
-    with sped_up("workers", setting={"count": 1, "persistent": True, "dataset": "TensorDataset"}):
+    assert sizes == [32, 5] and small.batch_size == 4 and log.details("fell back")
+    with applied(Workers(1, persistent=True, dataset="TensorDataset")):
         assert DataLoader(rows).persistent_workers and DataLoader(range(3)).num_workers == 0
-    with sped_up("workers", setting={"count": 2}):
+    with applied(Workers(2)):
         assert DataLoader(Stream()).num_workers == 0
-    with sped_up("workers", setting={"count": 0}):
+    with applied(Workers(0)):
         loader = DataLoader(rows, 50, num_workers=2, persistent_workers=True, prefetch_factor=3)
         assert loader.num_workers == 0 and len(list(loader)) == 2
 
 
-def test_the_batched_loader_keeps_the_order_and_the_loader(sped_up):
+def test_a_batch_size_spares_loaders_unlike_the_one_that_was_tried():
+    rows = TensorDataset(torch.arange(100))
+    with applied(BatchSize(1, 32, "TensorDataset", "RandomSampler")):
+        loaders = DataLoader(rows, shuffle=True), DataLoader(rows), DataLoader(range(9), 1, True)
+    assert [loader.batch_size for loader in loaders] == [32, 1, 1]
+
+
+def test_the_batched_loader_keeps_the_order_and_the_loader():
     loader = DataLoader(TensorDataset(torch.arange(100)), 32, shuffle=True)
 
     def two_epochs():
@@ -133,15 +223,15 @@ def test_the_batched_loader_keeps_the_order_and_the_loader(sped_up):
         return [batch[0].tolist() for _ in range(2) for batch in loader]
 
     expected = two_epochs()
-    with sped_up("batched-loader", setting={}):
-        assert two_epochs() == expected and isinstance(iter(loader), Epoch)
+    with applied(BatchedLoader()) as log:
+        assert two_epochs() == expected and log.details("applied")
         assert b"torchpace" not in pickle.dumps(loader)
 
 
-def test_debug_modes_stay_off_and_the_code_around_them_still_runs(sped_up):
+def test_debug_modes_stay_off_and_the_code_around_them_still_runs():
     model = nn.Linear(2, 2)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    with sped_up("debug-modes", setting={"off": ["anomaly", "tracemalloc", "profiler"]}):
+    with applied(DebugModes(["anomaly", "tracemalloc", "profiler"])):
         tracemalloc.start()
         with torch.autograd.set_detect_anomaly(True), torch.profiler.profile() as profiler:
             assert not (torch.is_anomaly_enabled() or tracemalloc.is_tracing())
@@ -153,15 +243,14 @@ def test_debug_modes_stay_off_and_the_code_around_them_still_runs(sped_up):
     assert {event.key: event.count for event in profiler.key_averages()}["aten::linear"] == 5
 
 
-def test_process_wide_switches_need_a_plan(sped_up):
+def test_process_wide_switches_are_set_and_taken_back():
     def state():
         is_flushed = (torch.tensor(1e-30) * 1e-10).item() == 0
         return is_flushed, torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision()
 
-    with sped_up("cudnn-autotune", "threads", "debug-modes", "sample-cache") as ledger:
-        assert state() == (False, False, "highest") and not ledger.entries
-    with sped_up("flush-denormals", "cudnn-autotune", "precision", setting={"dtype": "tf32"}):
+    with applied(FlushDenormals(), CudnnAutotune(), Precision("tf32")):
         assert state() == (True, True, "high")
+    assert state() == (False, False, "highest")
 
 
 made = torch.zeros(1).share_memory_().numpy().data  # counts in workers too, and out of our reach
@@ -190,19 +279,27 @@ def epochs_of(loader, between=lambda: None):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_cached_samples_are_the_same_and_are_made_once(sped_up, workers):
+def test_cached_samples_are_the_same_and_are_made_once(workers):
     context = "fork" if workers else None
     loader = DataLoader(
         Subset(Dear(), range(100)), 10, True, num_workers=workers, multiprocessing_context=context
     )
     expected, _ = epochs_of(loader)
-    with sped_up("sample-cache", setting={"megabytes": 1}):
+    with applied(SampleCache(1)):
         found, count = epochs_of(loader)
-    assert found == expected and count < 170
+    assert found == expected and count < 115
+
+
+def test_a_cache_outlasts_its_loader():
+    dataset, made[0] = Dear(), 0
+    with applied(SampleCache(1)):
+        for _ in range(3):
+            list(DataLoader(dataset, 10))
+    assert made[0] < 215
 
 
 @pytest.mark.parametrize("how", ["random", "torch", "own generator", "set_epoch"])
-def test_samples_that_vary_are_not_served_from_the_cache(sped_up, how):
+def test_samples_that_vary_are_not_served_from_the_cache(how):
     def run():
         noises = {"random": lambda: random.random() < 0.1, "torch": lambda: torch.rand(())}
         noises["own generator"] = np.random.default_rng(0).random
@@ -211,11 +308,11 @@ def test_samples_that_vary_are_not_served_from_the_cache(sped_up, how):
         return epochs_of(DataLoader(dataset, 10), bump)[0]
 
     expected = run()
-    with sped_up("sample-cache", setting={"megabytes": 1}):
-        assert run() == expected
+    with applied(SampleCache(1)) as log:
+        assert run() == expected and log.details("fell back")
 
 
-def test_an_image_folder_is_decoded_once_and_still_augmented(sped_up, tmp_path, monkeypatch):
+def test_an_image_folder_is_decoded_once_and_still_augmented(tmp_path, monkeypatch):
     (tmp_path / "cats").mkdir()
     for number in range(10):
         pixels = np.random.default_rng(number).integers(0, 255, (20, 20, 3), np.uint8)
@@ -229,5 +326,5 @@ def test_an_image_folder_is_decoded_once_and_still_augmented(sped_up, tmp_path, 
 
     expected, opened, stock = run(), [], Image.open
     monkeypatch.setattr(Image, "open", lambda file: opened.append(1) or stock(file))
-    with sped_up("sample-cache", setting={"megabytes": 1}):
-        assert torch.equal(run(), expected) and len(opened) == 10 + 32 + 1
+    with applied(SampleCache(1)) as log:
+        assert torch.equal(run(), expected) and len(opened) <= 10 + 7 * 2 and log.details("applied")

@@ -1,62 +1,73 @@
-import msgspec
 import pytest
 
 from tests.tune.simulation import SURVEY
-from torchpace.tune.plan import Plan
-from torchpace.tune.suggestions import larger_batch, suggest
+from torchpace.speedups.engine.registry import check_names
+from torchpace.tune.change import need_allowing, registered_changes
 from torchpace.tune.throughput import Throughput
 from torchpace.tune.trial.records import TrialMetadata
 
 LOADER = {"dataset": "Photos", "batch_size": 32, "epoch_steps": 100, "threads": 8}
 
 
-def suggested(data_share=0.0, **metadata):
-    throughput = Throughput(
+def candidates(data_share=0.0, kept=(), **metadata):
+    best = Throughput(
         0.001, 0.1, data_share=data_share, metadata=TrialMetadata(**LOADER | metadata)
     )
-    changes = suggest(SURVEY, throughput, {})
-    for change in changes:  # whatever is suggested can be written as a plan
-        plan = msgspec.convert({"format": 1, change.name: change.setting}, Plan)
-        assert plan.changes == {change.name: change.setting}
-    return changes
+    found = SURVEY.candidates(best, kept)
+    assert all(each.change.from_table(each.change.table()) == each.change for each in found)
+    return found
+
+
+def named(name, **options):
+    return [each for each in candidates(**options) if each.change.name == name]
+
+
+def test_only_changes_that_keep_the_mathematics_need_no_allowing():
+    assert set(registered_changes()) - set(need_allowing()) == {"debug-modes", "threads"}
+
+
+def test_each_change_is_named_as_its_file_and_can_be_turned_off():
+    kinds = registered_changes()
+    assert [kind.__module__.split(".")[-1].replace("_", "-") for kind in kinds.values()] == [*kinds]
+    check_names(kinds)
 
 
 def test_the_largest_cause_comes_first_and_compiling_last():
-    assert suggested(threads=64)[0].setting == {"count": 8}
-    waiting = [change.name for change in suggested(0.7)]
+    assert candidates(threads=64)[0].change.table() == {"count": 8}
+    waiting = [each.change.name for each in candidates(0.7)]
     assert waiting[:3] == ["sample-cache", "batched-loader", "workers"] and waiting[-1] == "compile"
 
 
 @pytest.mark.parametrize(
-    ("metadata", "absent"),
+    ("options", "absent"),
     [
         ({"data_share": 0.7, "is_stream": True}, "workers"),
-        ({"data_share": 0.7, "has_random_samples": True}, "sample-cache"),
+        ({"data_share": 0.7, "is_stream": True}, "batched-loader"),
+        ({"data_share": 0.7, "epoch_steps": 10_000}, "sample-cache"),
+        ({"data_share": 0.7, "kept": ["batched-loader"]}, "sample-cache"),
         ({"device": "cuda", "is_mixed_precision": True}, "precision"),
         ({"epoch_steps": 10}, "batch-size"),
         ({}, "workers"),
         ({"device": "cuda", "workers": 2, "pins": True}, "workers"),
     ],
 )
-def test_what_cannot_help_or_would_harm_is_not_suggested(metadata, absent):
-    assert absent not in {change.name for change in suggested(**metadata)}
+def test_what_cannot_help_or_would_harm_is_not_tried(options, absent):
+    assert named(absent, **options) == []
 
 
 def test_a_gpu_gets_its_own_changes():
-    changes = suggested(0.3, device="cuda", has_convolutions=True)
-    assert {"fp16", "tf32", "cuDNN autotuning", "Channels-last"} <= {c.title for c in changes}
-    assert all(change.setting["pin_memory"] for change in changes if change.name == "workers")
+    titles = {each.title for each in candidates(0.3, device="cuda", has_convolutions=True)}
+    assert {"fp16", "tf32", "cuDNN autotuning", "Channels-last"} <= titles
 
 
 def test_batches_that_are_not_pinned_get_workers_that_pin_them_though_nothing_waits():
-    settings = [c.setting for c in suggested(device="cuda", workers=2) if c.name == "workers"]
-    assert [(each["count"], each["pin_memory"]) for each in settings] == [(2, True), (4, True)]
+    found = named("workers", device="cuda", workers=2)
+    assert [(each.change.count, each.change.pin_memory) for each in found] == [(2, True), (4, True)]
+    assert "workers=2, persistent_workers=True, prefetch_factor=4, pin_memory=True" in found[0].edit
 
 
 @pytest.mark.parametrize(("optimizer", "rate"), [("SGD", "0.04"), ("AdamW", "0.02")])
 def test_a_batch_size_says_what_happens_to_steps_and_the_learning_rate(optimizer, rate):
-    metadata = TrialMetadata(
-        batch_size=8, epoch_steps=1000, optimizer=optimizer, learning_rate=0.01
-    )
-    note = larger_batch(SURVEY, Throughput(1, metadata=metadata), 8).note
+    options = {"batch_size": 8, "epoch_steps": 1000, "learning_rate": 0.01}
+    note = named("batch-size", optimizer=optimizer, **options)[0].note
     assert "250 steps in place of 1,000" in note and "stays 0.01" in note and f"to {rate} " in note

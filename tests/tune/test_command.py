@@ -1,5 +1,6 @@
 import json
 import os
+import re
 from pathlib import Path
 
 import jsonschema
@@ -7,6 +8,7 @@ import pytest
 
 from tests.tune import harm
 from torchpace.report.document import schema
+from torchpace.tune.change import registered_changes
 from torchpace.tune.sandbox import find_sandbox
 
 # No optimizer object, whose first use imports for seconds. It is not seeded: trials see to that.
@@ -90,7 +92,23 @@ def test_the_script_is_not_started_without_consent_or_on_bad_options(
     assert list(tmp_path.iterdir()) == [Path(tmp_path, name)]
 
 
+def test_a_released_plan_applies_whole(script, torchpace_cli):
+    name = script("""
+        import torch
+        from torch.utils.data import DataLoader, TensorDataset
+        class Photos(TensorDataset): pass
+        model, images = torch.nn.Conv2d(3, 3, 1), torch.ones(1024, 3, 2, 2)
+        for loader in DataLoader(TensorDataset(images), 64), DataLoader(Photos(images), 64):
+            for _ in range(2):
+                print([len(model(x)) for x, in loader])
+    """)
+    plan = Path(__file__).parent / "released" / "every_key.toml"
+    done = torchpace_cli("run", "--plan", plan, name, env={"TORCHDYNAMO_DISABLE": "1"})
+    assert done.stdout == "[512, 512]\n" * 4
+    assert set(re.findall(r"applied +([\w-]+)", done.stderr)) >= set(registered_changes())
+
+
 def test_a_script_that_fails_is_reported_with_its_error(tmp_path, script, torchpace_cli):
     done = torchpace_cli("tune", "--unprotected", script("raise KeyError(7)"), check=False)
     assert done.returncode == 2 and "cannot be tuned: it failed with KeyError: 7" in done.stderr
-    assert not (tmp_path / "torchpace.toml").exists()
+    assert "download" not in done.stderr and not (tmp_path / "torchpace.toml").exists()

@@ -106,7 +106,7 @@ def test_a_script_that_ends_early_is_judged_on_what_there_is():
 
 
 def test_a_cache_is_timed_after_the_first_epoch():
-    log = first_step(epoch_steps=25, batch_size=8) + steps(28, 0.14) + steps(30, 0.07)
+    log = first_step(epoch_steps=25, batch_size=8) + steps(24, 0.14) + steps(30, 0.07)
     assert TimingWindow(1, after_first_epoch=True).throughput([log], False).step_s == pytest.approx(
         0.07
     )

@@ -1,18 +1,18 @@
 import contextlib
+import json
 import os
 import socket
+import subprocess
 import sys
-import time
+import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.tune import harm
-from torchpace.boot.settings import Settings
-from torchpace.runner.command import Command
+from tests.tune.harm import run_trial
 from torchpace.tune.sandbox import NoSandbox, find_sandbox
-from torchpace.tune.trial_process import Trial
 
 
 @pytest.fixture
@@ -27,32 +27,104 @@ def folders(tmp_path, monkeypatch):
 
 @pytest.fixture
 def trial_of(tmp_path):
-    def run(mode, source):
+    def run(mode, source, before=()):
+        """`before` is a command that sets the scene, and then runs the rest of its words."""
         try:
-            sandbox = find_sandbox(mode)
+            find_sandbox(mode)
         except NoSandbox as reason:
             pytest.skip(str(reason))
-        (tmp_path / "caches").mkdir(exist_ok=True)
-        command = Command((sys.executable, "-c", source), "train.py")
-        trial = Trial(
-            command, Settings(), os.environ, sandbox, tmp_path, [str(tmp_path / "caches")], None, 0
-        )
-        with contextlib.closing(trial):
-            while not (trial.has_ended or trial.refusal):
-                time.sleep(0.02)
-            found = trial.output_tail(), trial.refusal
-        assert not trial.folder.exists()
-        return found
+        if not before:
+            return run_trial(mode, source, tmp_path)
+        if subprocess.run([*before, "true"], capture_output=True).returncode:
+            pytest.skip("may not make these namespaces")
+        words = [*before, sys.executable, harm.__file__, mode or "", source, tmp_path]
+        return tuple(json.loads(subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout))
 
     return run
 
 
-def test_under_an_overlay_every_write_succeeds_and_none_lasts(trial_of, folders):
-    changes = {
-        name: harm.CHANGES[name] for name in ("unlink", "rmtree", "sqlite3", "update", "move")
-    }
-    ways = harm.PYTHON_WRITES | harm.NATIVE_WRITES | changes
-    assert trial_of("overlay", harm.attempting(ways, folders)) == ("went on\n", "")
+WITHOUT_ROOT = ("unshare", "--user", "--map-root-user")
+WITH_A_MOUNT = (
+    *("unshare", "--mount", *WITHOUT_ROOT[1:] * (sys.platform == "linux" and os.geteuid() > 0)),
+    *(
+        "sh",
+        "-c",
+        'mount -t tmpfs none old && echo mounted > old/x && "$@" && ls old | grep -qx x',
+        "-",
+    ),
+)
+
+
+@pytest.mark.parametrize("before", [(), WITHOUT_ROOT], ids=["as it is", "without root"])
+def test_under_an_overlay_every_write_succeeds_and_none_lasts(trial_of, folders, before):
+    ways = harm.RENAMES | harm.PYTHON_WRITES | harm.METADATA_CHANGES | harm.NATIVE_WRITES
+    ways |= {name: harm.CHANGES[name] for name in ("unlink", "rmtree", "sqlite3", "update", "move")}
+    assert trial_of("overlay", harm.attempting(ways, folders), before) == ("went on\n", "")
+
+
+@pytest.mark.parametrize(
+    ("mode", "before"),
+    [("overlay", WITH_A_MOUNT), ("landlock", WITH_A_MOUNT), (None, WITH_A_MOUNT + WITHOUT_ROOT)],
+    ids=["overlay", "landlock", "mounted by someone else"],
+)
+def test_a_mount_in_the_working_folder_can_be_read_and_written(trial_of, folders, mode, before):
+    source = """
+print(open("old/x").read(), end="")
+for name in ("old/x", "old/new", "log.txt"):
+    open(name, "w").write("changed")
+    print(open(name).read())
+"""
+    assert trial_of(mode, source, before) == ("mounted\n" + "changed\n" * 3, "")
+
+
+@pytest.mark.parametrize("mode", ["overlay", "landlock", "python"])
+def test_a_large_file_is_mapped_without_a_copy_and_keeps_its_bytes(
+    trial_of, folders, mode, tmp_path
+):
+    with (large := tmp_path / "large.bin").open("wb") as file:
+        file.truncate(1 << 30)
+    source = f"""
+import numpy as np
+rows = np.memmap({str(large)!r}, "u1")
+rows[0] = 7
+rows.flush()
+print(rows[0], rows.mode)
+"""
+    assert trial_of(mode, source) == ("7 c\n", "")
+    with large.open("rb") as file:
+        assert file.read(1) == b"\0"
+
+
+def test_a_file_that_the_trial_made_is_mapped_as_the_script_asks(trial_of, folders):
+    source = """
+import numpy as np
+np.memmap("own.bin", "u1", "w+", shape=1 << 27).flush()
+np.memmap("own.bin", "u1")[0] = 7
+print(np.memmap("own.bin", "u1", "r")[0])
+"""
+    assert trial_of("overlay", source) == ("7\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="/dev/shm is Linux's")
+@pytest.mark.parametrize("mode", ["overlay", "landlock"])
+def test_a_shell_changes_no_modes_times_or_shared_memory(trial_of, folders, mode):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as name:
+        shared = harm.furnish(Path(name))
+        before = harm.contents(shared)
+        ways = {"shell": harm.NATIVE_WRITES["shell"], "read": "(f / 'log.txt').read_text()"}
+        output, _ = trial_of(
+            mode, harm.attempting(harm.METADATA_CHANGES | ways, [*folders, shared])
+        )
+        assert harm.contents(shared) == before
+    assert "raised: read" not in output and output.endswith("went on\n")
+
+
+def test_without_namespaces_landlock_names_what_it_cannot_protect(trial_of, folders):
+    limits = "for kind in mnt net user; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"
+    before = (*WITHOUT_ROOT, "sh", "-ec", f'{limits}; exec "$@"', "-")
+    output, _ = trial_of("landlock", "import os; print(os.environ['SANDBOX'])", before)
+    gaps = output.partition("Not protected:")[2]
+    assert "modes, owners and times" in gaps and "/dev/shm" in gaps and "network" in gaps
 
 
 def test_under_landlock_python_writes_succeed_and_native_ones_are_refused(trial_of, folders):

@@ -3,9 +3,21 @@ import math
 import pytest
 from scipy import stats
 
-from tests.tune.simulation import FALLING, STOCK, SimulatedRunner, change, resized, searched, tuned
+from tests.tune.simulation import (
+    FALLING,
+    STOCK,
+    SURVEY,
+    SimulatedRunner,
+    candidate,
+    searched,
+    tuned,
+)
 from torchpace.report.tuning_text import summary
-from torchpace.tune.intervals import MOST_PAIRS, gain_of
+from torchpace.tune.change import Candidate
+from torchpace.tune.changes.batch_size import BatchSize
+from torchpace.tune.changes.precision import Precision
+from torchpace.tune.changes.threads import Threads
+from torchpace.tune.gains import MOST_PAIRS, gain_of
 from torchpace.tune.throughput import Throughput
 from torchpace.tune.trial.records import TrialMetadata
 from torchpace.tune.trial_process import OUT_OF_MEMORY
@@ -30,7 +42,7 @@ def names(attempts):
 
 @pytest.mark.parametrize("machine", MACHINES)
 def test_at_most_one_tuning_in_twenty_claims_a_gain_from_changes_that_do_nothing(machine):
-    idle = [change(f"idle-{number}") for number in range(8)]
+    idle = [candidate(f"idle-{number}") for number in range(8)]
     runners = [SimulatedRunner(product_of(), seed, **MACHINES[machine]) for seed in range(300)]
     tunings = [tuned(runner, idle) for runner in runners]
     assert sum(bool(each.kept) for each in tunings) <= 300 / 50
@@ -39,7 +51,7 @@ def test_at_most_one_tuning_in_twenty_claims_a_gain_from_changes_that_do_nothing
 
 
 def test_real_gains_are_found_their_intervals_hold_and_idle_changes_seldom_ride_along():
-    changes = [change(name) for name in ("a", "idle", "b", "slower")]
+    changes = [candidate(name) for name in ("a", "idle", "b", "slower")]
     effect = product_of(a=2, b=1.2, slower=0.8)
     tunings = [tuned(SimulatedRunner(effect, seed, noise=0.04), changes) for seed in range(200)]
     right = [each for each in tunings if names(each.kept) == ["a", "b"]]
@@ -53,27 +65,30 @@ def test_real_gains_are_found_their_intervals_hold_and_idle_changes_seldom_ride_
 def test_intervals_are_students(pairs, confidence):
     logs = [0.1 * math.sin(number) + 0.3 for number in range(pairs)]
     expected = stats.ttest_1samp(logs, 0).confidence_interval(confidence / 100)
-    gain = gain_of(list(map(math.exp, logs)), [1] * pairs, confidence)
+    gain = gain_of(
+        [Throughput(math.exp(each)) for each in logs], [Throughput(1)] * pairs, confidence
+    )
     assert list(map(math.log, gain.interval)) == pytest.approx(list(expected), abs=1e-3)
 
 
 def test_the_final_trials_are_fresh_and_interleaved_with_python_and_run():
     runner = SimulatedRunner(product_of(a=2))
-    tuning = tuned(runner, [change("a")])
+    tuning = tuned(runner, [candidate("a")])
     final = [trial.setup for trial in tuning.trials if trial.stage == "final"]
     assert final[:6] == ["python", "run", "a", "a", "run", "python"]
     assert tuning.over_run.pairs == len(final) / 3
     assert (
-        len({variant.nudge for variant in runner.history if variant.plan is None} - {0})
+        len({variant.nudge for variant in runner.history if variant.name == "python"} - {0})
         == len(final) / 3
     )
 
 
 def test_what_changes_training_is_not_started_unless_allowed():
     runner = SimulatedRunner(product_of(precision=2, compile=2))
-    tuning = tuned(runner, [change("precision"), change("compile")], allowed=["compile"])
+    tuning = tuned(runner, [candidate("precision"), candidate("compile")], barred=["precision"])
     assert names(tuning.kept) == ["compile"]
-    assert not any("precision" in (variant.plan or {}) for variant in runner.history)
+    assert not any("precision" in variant.name for variant in runner.history)
+    assert names(tuning.worth_allowing) == ["precision"] and "--allow precision" in summary(tuning)
 
 
 def test_failures_and_divergence_are_rejected_with_their_reasons():
@@ -82,24 +97,26 @@ def test_failures_and_divergence_are_rejected_with_their_reasons():
         "overflows": {"speedup": 3, "losses": [*FALLING[:9], (8, None)]},
     }
     effect = lambda plan: next((outcomes[name] for name in plan), 1)  # noqa: E731
-    tuning = tuned(SimulatedRunner(effect), list(map(change, outcomes)))
+    tuning = tuned(SimulatedRunner(effect), list(map(candidate, outcomes)))
     assert not tuning.kept
     assert "crashes: it failed with RuntimeError" in summary(tuning)
     assert "overflows: the loss diverges" in summary(tuning)
 
 
 def test_a_change_that_acts_after_the_trial_is_never_called_identical():
-    later = change("a", acts_later="later epochs draw other random numbers")
+    later = candidate("a", hidden_effect="later epochs draw other random numbers")
     tuning = tuned(SimulatedRunner(product_of(a=2)), [later])
     assert tuning.loss.kind == tuning.kept[0].loss.kind == "changed"
-    assert tuned(SimulatedRunner(product_of(a=2)), [change("a")]).loss.kind == "identical"
+    assert tuned(SimulatedRunner(product_of(a=2)), [candidate("a")]).loss.kind == "identical"
 
 
-@pytest.mark.parametrize(("name", "kind"), [("threads", "rounding"), ("precision", "changed")])
-def test_a_lower_precision_is_never_called_rounding(name, kind):
+@pytest.mark.parametrize(
+    ("change", "kind"), [(Threads(1), "rounding"), (Precision("bf16"), "changed")]
+)
+def test_a_lower_precision_is_never_called_rounding(change, kind):
     close = [(rows, loss + 1e-7) for rows, loss in FALLING]
     runner = SimulatedRunner(lambda plan: {"speedup": 2, "losses": close} if plan else 1)
-    tuning = tuned(runner, [change(name)], [name])
+    tuning = tuned(runner, [Candidate(change, "a", "", 1)])
     assert tuning.loss.kind == tuning.kept[0].loss.kind == kind
 
 
@@ -113,13 +130,13 @@ def test_stocks_spread_judges_only_trials_of_stocks_batch_size(batch_size, kind)
             "metadata": TrialMetadata(batch_size=batch_size),
         }
 
-    assert tuned(SimulatedRunner(effect), [change("a")]).kept[0].loss.kind == kind
+    assert tuned(SimulatedRunner(effect), [candidate("a")]).kept[0].loss.kind == kind
 
 
 @pytest.mark.parametrize(("compile_s", "is_kept"), [(40, True), (4000, False)])
 def test_compiling_has_to_pay_back(compile_s, is_kept):
     effect = lambda plan: {"speedup": 2, "one_off_s": compile_s} if plan else 1  # noqa: E731
-    tuning = tuned(SimulatedRunner(effect, noise=0), [change("compile")], ["compile"])
+    tuning = tuned(SimulatedRunner(effect, noise=0), [candidate("compile", compile_s=45)])
     (attempt,) = tuning.kept if is_kept else tuning.rejected
     assert attempt.pays_back_after_steps == pytest.approx(compile_s / 0.04, abs=1)
 
@@ -139,10 +156,10 @@ def test_the_batch_size_is_the_smallest_of_the_fastest_and_survives_running_out_
             (speedups.get(plan["batch-size"]["to"]) or TrialFailure(OUT_OF_MEMORY)) if plan else 1
         )
 
-    first = resized(Throughput(1, metadata=TrialMetadata(batch_size=8)), 8)
-    tuning = tuned(SimulatedRunner(effect, noise=0.001), [first], ["batch-size"])
+    (first,) = BatchSize.candidates(SURVEY)
+    tuning = tuned(SimulatedRunner(effect, noise=0.001), [first])
     assert [point.batch_size for point in tuning.batch_sizes] == tried
-    assert [kept.setting for kept in tuning.kept] == [{"from": 8, "to": chosen}]
+    assert [kept.setting["to"] for kept in tuning.kept] == [chosen]
     assert "peak memory" in summary(tuning)
 
 
@@ -150,15 +167,15 @@ def test_batches_grow_only_while_their_trials_leave_time_for_the_rest():
     def effect(plan):
         return plan["batch-size"]["to"] ** 0.2 if plan else 1
 
-    first = resized(Throughput(1, metadata=TrialMetadata(batch_size=8)), 8)
-    tuning = tuned(SimulatedRunner(effect, noise=0.001, budget_s=300), [first], ["batch-size"])
+    (first,) = BatchSize.candidates(SURVEY)
+    tuning = tuned(SimulatedRunner(effect, noise=0.001, budget_s=300), [first])
     assert [kept.setting["to"] for kept in tuning.kept] == [512] and tuning.over_run.is_proven
     assert [attempt.setting["to"] for attempt in tuning.untried] == [1024]
 
 
 def test_a_small_budget_goes_to_the_first_changes_and_still_ends_in_proof():
     runner = SimulatedRunner(product_of(c0=2, c9=2), budget_s=60)
-    tuning = tuned(runner, [change(f"c{number}") for number in range(10)])
+    tuning = tuned(runner, [candidate(f"c{number}") for number in range(10)])
     assert names(tuning.kept) == ["c0"] and tuning.over_run.is_proven
     assert "c9" in names(tuning.untried) and runner.left_s >= 0
 
@@ -169,9 +186,9 @@ def test_an_interruption_keeps_what_was_proven_and_claims_no_figure():
             raise KeyboardInterrupt
         return product_of(a=1.4, later=1.4)(plan)
 
-    search, confirmation = searched(SimulatedRunner(effect), [change("a"), change("later")])
+    search, confirmation = searched(SimulatedRunner(effect), [candidate("a"), candidate("later")])
     with pytest.raises(KeyboardInterrupt):
         search.run(STOCK)
-    tuning = confirmation.tuning([], [], "simulated")
+    tuning = confirmation.tuning("simulated")
     assert names(tuning.kept) == ["a"] and tuning.kept[0].gain.is_proven
     assert tuning.speedup is None and tuning.was_cut_short

@@ -5,9 +5,11 @@ from time import perf_counter
 import pytest
 
 from torchpace.runner.command import parse_command
+from torchpace.tune.changes.batch_size import BatchSize
 from torchpace.tune.sandbox import find_sandbox
 from torchpace.tune.throughput import Throughput
-from torchpace.tune.trial.clock import clock_of
+from torchpace.tune.trial.barrier import Barrier
+from torchpace.tune.trial.records import TrialConfig
 from torchpace.tune.trial_process import OUT_OF_MEMORY, Trial
 from torchpace.tune.trial_runner import PYTHON, TrialFailure, TrialRunner, Variant
 
@@ -39,7 +41,7 @@ def test_ranks_are_timed_together_and_running_out_of_memory_is_only_a_result(tmp
         folder.mkdir()
     runner = TrialRunner(command, find_sandbox(), folders[0], 1000, 0.1, lambda progress: None)
     stock = runner.survey(folders[1])
-    plans = [{"batch-size": {"from": 4, "to": size}} for size in (20, 100)]
+    plans = [(BatchSize(4, size, "Tensor", "DistributedSampler"),) for size in (20, 100)]
     larger, too_large = runner.measure([Variant("larger", plan) for plan in plans])
     assert (stock.processes, stock.metadata.epoch_steps, stock.losses[0][0]) == (2, 500, 4)
     assert (larger.processes, larger.metadata.epoch_steps, larger.losses[0][0]) == (2, 100, 20)
@@ -70,34 +72,31 @@ def test_a_trial_that_others_crowd_off_the_gpu_is_run_again_alone(tmp_path, erro
 
 
 TURNS = """
-import time, torch
+import os, torch
 weight = torch.ones(1, requires_grad=True)
-for step in range(10**9):
+while True:
     weight.sum().backward()
-    until = time.process_time() + 0.01
-    while time.process_time() < until: pass
+    sum(range(100_000))
     with open(LOG, "a") as log:
-        log.write(f"{__import__('os').getpid()}\\n")
+        log.write(f"{os.getpid()}\\n")
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="turns need signals")
 def test_trials_take_turns_and_their_clocks_leave_the_others_out(tmp_path, script, monkeypatch):
-    (shared := tmp_path / "scratch" / "caches").mkdir(parents=True)
-    source = f"LOG = {str(shared / 'log')!r}" + TURNS
-    runner = TrialRunner(
-        parse_command([str(tmp_path / script(source))]), find_sandbox(), shared.parent, 1000, 1, str
-    )
+    log = tmp_path / "caches" / "log"
+    command = parse_command([str(tmp_path / script(f"LOG = {str(log)!r}" + TURNS))])
+    runner = TrialRunner(command, find_sandbox(), tmp_path, 1000, 1, str)
     runner.room, runner.takes_turns = 2, True
     suspended, stock_close = [], Trial.close
 
     def close(trial):
         if trial.folder.exists():
-            suspended.append(perf_counter() - clock_of(str(trial.folder))())
+            suspended.append(perf_counter() - Barrier(TrialConfig(str(trial.folder), 0)).now())
         stock_close(trial)
 
     monkeypatch.setattr(Trial, "close", close)
-    assert all(throughput.steps for throughput in runner.measure([PYTHON, PYTHON]))
-    turns = [pid for pid, _ in itertools.groupby((shared / "log").read_text().split())]
+    assert all(result.steps for result in runner.measure([PYTHON, PYTHON]))
+    turns = [pid for pid, _ in itertools.groupby(log.read_text().split())]
     assert len(set(turns)) == 2 and len(turns) > 2
     assert min(suspended) >= 0.2

@@ -23,7 +23,10 @@ PLACES = {
     # Autograd
     "autograd_engine": "torch.autograd:Variable._execution_engine",
     "autograd_nodes_made": "torch.autograd:_get_sequence_nr",
+    "enable_record_function": "torch._C:_autograd._enable_record_function",
     # Compilers
+    "module_call": "torch.nn:Module._call_impl",
+    "module_compiled_call": "torch.nn:Module._compiled_call_impl",
     "dynamo_eval_frame": "torch._dynamo.eval_frame:",
     "dynamo_counters": "torch._dynamo.utils:counters",
     "find_script_builtin": "torch.jit._builtins:_find_builtin",
@@ -39,6 +42,9 @@ PLACES = {
     "collate_module": "torch.utils.data._utils.collate:",
     # Saving and sharing
     # Operators and optimizers
+    "foreach_mul_": "torch:_foreach_mul_",
+    "has_amx": "torch.cpu:_is_amx_tile_supported",
+    "has_avx512_bf16": "torch.cpu:_is_avx512_bf16_supported",
     # Nested containers
     "tree_flatten": "torch.utils._pytree:tree_flatten",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
@@ -91,3 +97,12 @@ def _follow(place: str) -> object:
 
 def is_forward_ad_active() -> bool:
     return sys.modules["torch.autograd.forward_ad"]._current_level >= 0
+
+
+def is_compiled_module(module: object) -> bool:
+    return hasattr(module, "_orig_mod")
+
+
+def stored_values(sparse: Any) -> Any:
+    """Unlike `values()`, also of a tensor that is not coalesced."""
+    return sparse._values()

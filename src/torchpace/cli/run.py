@@ -53,7 +53,7 @@ def run(exact: bool, off: tuple[str, ...], plan: Path | None, print_env: bool) -
 
 
 def _with_plan(settings: Settings, file: Path, command: Command) -> Settings:
-    from torchpace.tune.plan import BadPlan, differences, measured_on, planned, read_plan
+    from torchpace.tune.plan import BadPlan, differences, measured_on, read_plan
 
     try:
         plan = read_plan(file)
@@ -65,7 +65,7 @@ def _with_plan(settings: Settings, file: Path, command: Command) -> Settings:
         say(printable(said))
     if settings.exact:
         say("--exact leaves out what in the plan is not identical.")
-    return planned(plan.changes, settings)
+    return plan.applied_to(settings)
 
 
 def _print_environment(settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """`torchpace tune`."""
 
 import difflib
+import re
 import shlex
 import signal
 import sys
@@ -16,18 +17,21 @@ from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.status_line import status_line
 from torchpace.cli.why import open_log
 from torchpace.report import contents, document, layout
-from torchpace.report.tuning_plan import plan_text, save
+from torchpace.report.tuning_plan import plan_text
 from torchpace.report.tuning_text import outcome, summary
 from torchpace.report.verdict import verdict
 from torchpace.runner.lifeline import swept_if_we_die
-from torchpace.tune.plan import DEFAULT_FILE, measured_on
+from torchpace.tune.change import need_allowing
+from torchpace.tune.plan import DEFAULT_FILE, measured_on, save_plan
 from torchpace.tune.results import Attempt, write_tuning
 from torchpace.tune.sandbox import MODES, NoSandbox, Sandbox, find_sandbox
 from torchpace.tune.session import CannotTune, tune_job
-from torchpace.tune.suggestions import NEED_ALLOWING, Survey
+from torchpace.tune.survey import Survey
 from torchpace.tune.trial_runner import MARK, OUT_OF_TIME, TrialFailure, TrialRunner
 
+NEED_ALLOWING = need_allowing()
 _LINES_OF_OUTPUT = 12
+_NETWORK_ERROR = re.compile(r"network|name resolution|Connection\w*Error|URLError|offline", re.I)
 _INTERRUPTED = 130
 _SECONDS = click.FloatRange(min=0, min_open=True)
 
@@ -44,7 +48,9 @@ _SECONDS = click.FloatRange(min=0, min_open=True)
 @click.option("--plan", type=Path, default=DEFAULT_FILE, metavar="FILE", help="The plan to write.")
 @output.json_option
 @click.option("--out", type=Path, metavar="DIR", help="Put the report under DIR.")
-@click.option("--sandbox", type=click.Choice(MODES), help="By default, the strongest that works.")
+@click.option(
+    "--sandbox", type=click.Choice(list(MODES)), help="By default, the strongest that works."
+)
 @click.option("--unprotected", is_flag=True, help="Run trials though the sandbox has gaps.")
 def tune(
     allow: tuple[str, ...],
@@ -57,7 +63,7 @@ def tune(
     unprotected: bool,
 ) -> None:
     """Try further changes, measure them, and write the proven ones to a plan."""
-    allowed = _allowed(allow)
+    barred = set(NEED_ALLOWING) - _allowed(allow)
     output.check_writable("--plan", plan, ".toml")
     output.check_writable("--json", json, ".json")
     command = job_command()
@@ -75,7 +81,7 @@ def tune(
     ):
         runner = TrialRunner(command, confinement, Path(scratch), budget, window, show)
         try:
-            survey, tuning = tune_job(runner, log, allowed, confinement.describe(), _say)
+            survey, tuning = tune_job(runner, log, barred, confinement.describe(), _say)
         except CannotTune as error:
             raise Failure(_explained(command.name, error.failure, confinement)) from error
         except KeyboardInterrupt:
@@ -84,7 +90,7 @@ def tune(
     _say(f"\n{summary(tuning)}\n")
     if tuning.kept or not tuning.was_cut_short:
         with output.writing(plan) as file:
-            earlier = save(file, plan_text(tuning, measured))
+            earlier = save_plan(file, plan_text(tuning, measured))
         words = shlex.join(click.get_current_context().meta["job"])
         _say(f"Plan:   torchpace run --plan {shlex.quote(str(plan))} {words}")
         if earlier:
@@ -108,11 +114,8 @@ def _allowed(words: tuple[str, ...]) -> set[str]:
     names = {name.strip() for word in words for name in word.split(",")} - {""}
     for name in sorted(names - {"all", *NEED_ALLOWING}):
         nearest = difflib.get_close_matches(name, NEED_ALLOWING, n=1)
-        hint = (
-            f"Did you mean {nearest[0]}?"
-            if nearest
-            else f"It takes {', '.join(NEED_ALLOWING)} or all."
-        )
+        others = f"It takes {', '.join(NEED_ALLOWING)} or all."
+        hint = f"Did you mean {nearest[0]}?" if nearest else others
         raise Failure(f"--allow does not know {name!r}. {hint}")
     return set(NEED_ALLOWING) if "all" in names else names
 
@@ -138,5 +141,7 @@ def _explained(name: str, failure: TrialFailure, sandbox: Sandbox) -> str:
     lines = [f"{name} cannot be tuned: {failure.reason.rstrip('.')}."]
     if failure.output.strip():
         lines += [f"  | {line}" for line in failure.output.splitlines()[-_LINES_OF_OUTPUT:]]
-        lines.append(f"In trials, {sandbox.describe()}. Run the script once to do any downloads.")
+        lines.append(f"In trials, {sandbox.describe()}.")
+    if _NETWORK_ERROR.search(failure.reason):
+        lines.append("If it downloads something, run it once with python first.")
     return "\n".join(map(printable, lines))

@@ -32,7 +32,8 @@ def evidence(attempt: Attempt) -> str:
 
 def outcome(attempt: Attempt) -> str:
     found = "; ".join(filter(None, [attempt.reason, evidence(attempt)]))
-    return printable(f"  {'rejected' if attempt.reason else 'kept':<9}{attempt.title}: {found}")
+    lines = "\n".join(_wrapped(printable(f"{attempt.title}: {found}"), 11))
+    return f"  {'rejected' if attempt.reason else 'kept':<9}{lines.lstrip()}"
 
 
 def headline(tuning: Tuning) -> list[str]:
@@ -61,11 +62,17 @@ def summary(tuning: Tuning) -> str:
         blocks.append(_wrapped(f"Not settled in the time: {titles}. Raise --budget.", 0))
     if tuning.worth_allowing:
         names = ",".join(dict.fromkeys(each.name for each in tuning.worth_allowing))
-        blocks.append(["These change training, and look worth trying:", f"  --allow {names}"])
+        blocks.append(
+            [
+                "These change training, and look worth trying. To try them, add:",
+                f"  --allow {names}",
+            ]
+        )
     if tuning.kept:
         edits = [f"  {line}" for each in tuning.kept for line in each.edit.split("\n")]
         blocks.append(["The same changes in the source, for use with plain run:", *edits])
-    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
+    text = "\n\n".join("\n".join(block) for block in blocks if block)
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def _wrapped(text: str, indent: int) -> list[str]:

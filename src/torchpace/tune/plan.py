@@ -3,38 +3,36 @@
 import contextlib
 import difflib
 import hashlib
+import itertools
 import os
 import platform
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import get_args, get_type_hints
 
 import msgspec
-from msgspec import Meta, Struct, field
+import tomlkit
 
 from torchpace.boot.settings import Settings
 from torchpace.machine.cores import available_cores, read_setting
 from torchpace.machine.gpus import GpuMeter
 from torchpace.runner.command import Command
 from torchpace.speedups.engine.registry import check_names
+from torchpace.tune.change import Change, registered_changes
 
 FORMAT = 1
 DEFAULT_FILE = "torchpace.toml"
 _LARGEST_BYTES = 1 << 20
-Positive = Annotated[int, Meta(ge=1, le=1 << 24)]
 
 
 class BadPlan(Exception):
     pass
 
 
-class Table(Struct, omit_defaults=True):
-    pass
-
-
-class Measured(Table):
+class Measured(msgspec.Struct, forbid_unknown_fields=True):
     """Digests, because a script's arguments may hold secrets."""
 
     script: str = ""
@@ -43,66 +41,32 @@ class Measured(Table):
     machine: str = ""
 
 
-class Threads(Table):
-    count: Annotated[int, Meta(ge=1, le=4096)]
-
-
-class Workers(Table):
-    count: Annotated[int, Meta(ge=0, le=1024)]
-    persistent: bool | None = None
-    prefetch: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    pin_memory: bool | None = None
-    dataset: str | None = None
-
-
-class BatchedLoader(Table):
-    dataset: str | None = None
-
-
-class SampleCache(Table):
-    megabytes: Positive
-    dataset: str | None = None
-
-
-class DebugModes(Table):
-    off: list[Literal["anomaly", "tracemalloc", "profiler"]]
-
-
-class Precision(Table):
-    dtype: Literal["bf16", "fp16", "tf32"]
-
-
-class BatchSize(Table):
-    old: Positive = field(name="from")
-    new: Positive = field(name="to")
-
-
-class Plan(Table, rename="kebab"):
+class _Header(msgspec.Struct):
     format: int
-    off: list[str] = []
+    off: tuple[str, ...] = ()
     measured: Measured | None = None
-    threads: Threads | None = None
-    workers: Workers | None = None
-    batched_loader: BatchedLoader | None = None
-    sample_cache: SampleCache | None = None
-    debug_modes: DebugModes | None = None
-    channels_last: Table | None = None
-    compile: Table | None = None
-    precision: Precision | None = None
-    flush_denormals: Table | None = None
-    cudnn_autotune: Table | None = None
-    batch_size: BatchSize | None = None
-
-    @property
-    def changes(self) -> dict[str, Any]:
-        tables = msgspec.to_builtins(self)
-        return {name: table for name, table in tables.items() if name not in ("format", "measured")}
 
 
-def planned(changes: Mapping[str, Any], base: Settings | None = None) -> Settings:
-    base = base or Settings(accelerate=True)
-    tables = {name: setting for name, setting in changes.items() if name != "off"}
-    return base._replace(off=(*base.off, *changes.get("off", ())), plan=tables)
+@dataclass(frozen=True)
+class Plan:
+    changes: tuple[Change, ...]
+    off: tuple[str, ...] = ()
+    measured: Measured | None = None
+
+    def applied_to(self, settings: Settings) -> Settings:
+        tables = {change.name: change.table() for change in self.changes}
+        return settings._replace(off=(*settings.off, *self.off), plan=tables)
+
+
+def save_plan(path: Path, text: str) -> Path | None:
+    """Gives the new name of the plan that was there, which its owner may have edited."""
+    earlier = None
+    if path.exists() and path.stat().st_size and path.read_bytes() != text.encode():
+        names = (path.with_name(f"{path.stem}.{n}{path.suffix}") for n in itertools.count(1))
+        earlier = next(name for name in names if not name.exists())
+        earlier.write_bytes(path.read_bytes())
+    path.write_bytes(text.encode())
+    return earlier
 
 
 def read_plan(path: Path) -> Plan:
@@ -112,12 +76,12 @@ def read_plan(path: Path) -> Plan:
         data = path.read_bytes()
         # Windows' editors and its shell's `>` put a byte order mark first.
         is_utf16 = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        tables = msgspec.toml.decode(data.decode("utf-16" if is_utf16 else "utf-8-sig"))
+        tables = tomlkit.parse(data.decode("utf-16" if is_utf16 else "utf-8-sig")).unwrap()
     except FileNotFoundError as error:
         raise BadPlan(f"{path}: no such plan. `torchpace tune` writes one.") from error
     except OSError as error:
         raise BadPlan(f"{path} cannot be read: {error.strerror}.") from error
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+    except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
         raise BadPlan(f"{path} is not valid TOML: {error}.") from error
     version = tables.get("format")
     if type(version) is int and version != FORMAT:
@@ -126,35 +90,55 @@ def read_plan(path: Path) -> Plan:
             "Upgrade torchpace, or tune again."
         )
     try:
-        _check_keys(tables, Plan, "")
-        plan = msgspec.convert(tables, Plan)
-        check_names(plan.off)
+        kinds = registered_changes()
+        _check_keys(tables, [*_Header.__struct_fields__, *kinds], "")
+        header = msgspec.convert(tables, _Header)
+        check_names(header.off)
+        changes = tuple(_change(kinds[name], tables[name]) for name in kinds if name in tables)
     except (ValueError, msgspec.ValidationError) as error:
         raise BadPlan(f"{path}: {str(error).replace('`$.', '`')}") from error
-    return plan
+    return Plan(changes, header.off, header.measured)
 
 
-def _check_keys(table: dict[str, Any], kind: type[Struct], where: str) -> None:
-    known = {each.encode_name: each.type for each in msgspec.structs.fields(kind)}
-    for key, value in table.items():
+def _change(kind: type[Change], table: object) -> Change:
+    where, types = f" in [{kind.name}]", get_type_hints(kind, include_extras=True)
+    if not isinstance(table, dict):
+        raise ValueError(f"{kind.name} has to be a table: [{kind.name}].")
+    _check_keys(table, kind.field_names(), where)
+    for key, field in zip(kind.field_names(), fields(kind)):
+        if key in table:
+            _check_value(table[key], types[field.name], f"{key}{where}")
+        elif field.default is MISSING:
+            raise ValueError(f"[{kind.name}] needs the key {key}.")
+    return kind.from_table(table)
+
+
+def _check_keys(table: Collection[str], known: Collection[str], where: str) -> None:
+    for key in table:
         if key not in known:
             nearest = difflib.get_close_matches(key.lower(), known, n=1, cutoff=0.5)
             others = f"It takes: {', '.join(known)}." if known else "It takes no keys."
             hint = f"Did you mean {nearest[0]}?" if nearest else others
             raise ValueError(f"There is no key {key!r}{where}. {hint}")
-        inner = next(iter(get_args(known[key])), None)
-        if isinstance(value, dict) and isinstance(inner, type) and issubclass(inner, Table):
-            _check_keys(value, inner, f" in [{key}]")
-        elif isinstance(value, str | list) and (choices := _choices(known[key])):
-            for word in [value] if isinstance(value, str) else value:
-                if word not in choices:
-                    raise ValueError(f"{key}{where} takes {', '.join(choices)}; not {word!r}.")
 
 
-def _choices(annotation: Any) -> list[str]:
-    arguments = get_args(annotation)
-    nested = [choice for each in arguments for choice in _choices(each)]
-    return nested + [each for each in arguments if isinstance(each, str)]
+def _check_value(value: object, annotation: object, key: str) -> None:
+    allowed = _constants(annotation)
+    try:
+        msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        choices = ", ".join(each for each in allowed if isinstance(each, str))
+        problem = f"takes {choices}; not {value!r}" if choices else f"is wrong: {error}"
+        raise ValueError(f"{key} {problem}.") from error
+    for numbers in allowed:
+        if isinstance(numbers, range) and value not in numbers:
+            raise ValueError(f"{key} takes {numbers[0]:,} to {numbers[-1]:,}; not {value}.")
+
+
+def _constants(annotation: object) -> list[str | range]:
+    if isinstance(annotation, str | range):
+        return [annotation]
+    return [constant for each in get_args(annotation) for constant in _constants(each)]
 
 
 def measured_on(command: Command) -> Measured:
@@ -194,9 +178,6 @@ def _digest(data: bytes) -> str:
 def _machine() -> str:
     model = re.search(r"model name\s*: (.*)", read_setting(Path("/proc/cpuinfo")))
     processor = model[1] if model else platform.processor() or platform.machine()
-    return ", ".join([processor, f"{available_cores()} CPUs", *_gpu_names(), platform.system()])
-
-
-def _gpu_names() -> list[str]:
     names = GpuMeter().names()
-    return [f"{names.count(name)} x {name}" for name in sorted(set(names))]
+    gpus = [f"{names.count(name)} x {name}" for name in sorted(set(names))]
+    return ", ".join([processor, f"{available_cores()} CPUs", *gpus, platform.system()])

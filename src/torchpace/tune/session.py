@@ -2,8 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -17,7 +16,7 @@ from torchpace.runner.launch_log import LaunchLog
 from torchpace.tune.confirmation import Confirmation
 from torchpace.tune.results import Attempt, Tuning
 from torchpace.tune.search import Search
-from torchpace.tune.suggestions import NEED_ALLOWING, Survey, larger_batch, suggest
+from torchpace.tune.survey import Survey
 from torchpace.tune.trial_runner import OUT_OF_TIME, TrialFailure, TrialRunner
 
 
@@ -29,7 +28,7 @@ class CannotTune(Exception):
 def tune_job(
     runner: TrialRunner,
     log: LaunchLog,
-    allowed: Collection[str],
+    barred: Collection[str],
     sandbox: str,
     say: Callable[[str | Survey | Attempt], None],
 ) -> tuple[Survey, Tuning]:
@@ -40,18 +39,13 @@ def tune_job(
     job = Job(Recording([log.folder]).catch_up())
     cores = within_quota(len(physical_cores(allowed_cpus())))
     findings = guarded(diagnose, lambda fault: say(f"The diagnosis failed: {fault}"))(job) or []
-    survey = Survey(job, findings, cores, psutil.virtual_memory().available)
+    survey = Survey(job, findings, cores, psutil.virtual_memory().available, stock)
     say(survey)
-    search = Search(runner, partial(suggest, survey), partial(larger_batch, survey), allowed, say)
+    search = Search(runner, survey.candidates, barred, say)
     confirmation = Confirmation(search, stock)
     with contextlib.suppress(KeyboardInterrupt):
         if (failure := search.run(stock)) and failure.reason != OUT_OF_TIME:
-            raise CannotTune(
-                TrialFailure(f"under `torchpace run` {failure.reason}", failure.output)
-            )
+            raise CannotTune(replace(failure, reason=f"under `torchpace run` {failure.reason}"))
         say("Confirming on fresh trials.")
         confirmation.run()
-    barred = set(NEED_ALLOWING) - set(allowed)
-    worth_allowing = search.pending(lambda change: change.name in barred)
-    untried = search.pending(lambda change: change.name not in barred)
-    return survey, confirmation.tuning(worth_allowing, untried, sandbox)
+    return survey, confirmation.tuning(sandbox)

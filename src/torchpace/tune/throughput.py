@@ -1,4 +1,4 @@
-"""From a trial's steps to its steady pace: without warm-up, lone pauses and evaluation passes."""
+"""A trial's steady throughput: without warm-up, lone pauses and evaluation passes."""
 
 import itertools
 import statistics
@@ -9,7 +9,6 @@ from torchpace.tune.losses import Losses
 from torchpace.tune.trial.records import StepGroup, TrialMetadata
 
 _FEWEST_STEPS, _FEWEST_LONG_STEPS = 4, 2
-_CHECKED_SAMPLES = 32  # which `sample-cache` makes again in the second epoch
 _WARM_UP_SHARE = 0.25  # of the window
 _PAUSE_STEPS, _PAUSE_S, _MOST_LONE_PAUSES = 2, 0.15, 2
 
@@ -45,23 +44,23 @@ class TimingWindow:
         """None until there is enough. A job that has ended is judged on what there is."""
         source = max((groups[-1].source for groups in processes if groups), default=0)
         logs = [[each for each in groups if each.source == source] for groups in processes]
-        throughputs = [self._of_process(log, has_ended) for log in logs if log]
-        known = [throughput for throughput in throughputs if throughput]
-        if not known or (len(known) < len(throughputs) and not has_ended):
+        found = [self._of_process(log, has_ended) for log in logs if log]
+        known = [each for each in found if each]
+        if not known or (len(known) < len(found) and not has_ended):
             return None
-        first = min(known, key=lambda throughput: throughput.metadata.rank)
+        first = min(known, key=lambda each: each.metadata.rank)
         losses = next(
             [loss for each in groups for loss in each.losses]
             for groups in processes
             if any(each.metadata is first.metadata for each in groups)
         )
         return Throughput(
-            1 / sum(1 / throughput.sample_s for throughput in known),
+            1 / sum(1 / each.sample_s for each in known),
             first.step_s,
             first.steps,
-            max(throughput.one_off_s for throughput in known),
+            max(each.one_off_s for each in known),
             first.data_share,
-            max(throughput.peak_bytes for throughput in known),
+            max(each.peak_bytes for each in known),
             losses,
             first.metadata,
             source,
@@ -106,9 +105,8 @@ class TimingWindow:
         """Workers fill their queues during a slow first step, so those batches are warm-up too."""
         rest = log[1:]
         if self.after_first_epoch:
-            cold_steps = (metadata.epoch_steps or 0) + _CHECKED_SAMPLES / (metadata.batch_size or 1)
             ends = itertools.accumulate(each.steps for each in log)
-            rest = [each for each, done in zip(rest, ends) if done >= cold_steps]
+            rest = [each for each, done in zip(rest, ends) if done >= (metadata.epoch_steps or 0)]
         least_s, most_s = _WARM_UP_SHARE * self.seconds, self.seconds
         if has_ended:
             most_s = sum(each.seconds for each in rest) / 4

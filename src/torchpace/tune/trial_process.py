@@ -16,6 +16,7 @@ import msgspec
 import psutil
 
 from torchpace.boot.settings import Settings
+from torchpace.machine.cache import cache_folder
 from torchpace.runner.command import BadCommand, Command
 from torchpace.runner.launch import NOTHING_ATTACHED
 from torchpace.runner.lifeline import start_tied
@@ -40,34 +41,33 @@ class Trial:
         environment: Mapping[str, str],
         sandbox: Sandbox,
         scratch: Path,
-        shared: list[str],  # folders that outlast the trial; the first is for compilers' caches
-        source: int | None,
-        nudge: int,
+        source: int | None = None,
+        nudge: int = 0,
     ) -> None:
         self._sandbox = sandbox
         self._scratch = tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
         root = Path(self._scratch.name).resolve()
         self.folder, layers = root / "trial", root / "layers"
-        self.folder.mkdir()
-        layers.mkdir()
+        # Compilers' caches outlast the trial, and ours is shared with `run`.
+        caches = root.with_name("caches")
+        for folder in (self.folder, layers, caches, cache_folder()):
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
         (self.folder / records.SUSPENDED_S).write_bytes(struct.pack("d", 0))
-        self._suspended_s = 0.0
-        self._process_groups: set[int] = set()  # of processes, while they are suspended
-        self._suspended_at = 0.0
+        self._suspended_s = self._suspended_at = 0.0
+        self._process_groups: set[int] = set()  # while they are suspended
         self._output = self.folder / "output"
         self._logs: dict[Path, list[StepGroup]] = {}
         self._read_bytes: dict[Path, int] = {}
-        writable = [str(self.folder), *shared, *filter(None, [settings.folder])]
+        folders = self.folder, caches, cache_folder(), settings.folder
+        writable = [os.path.realpath(folder) for folder in folders if os.path.isdir(folder)]
         redirected = None if sandbox.mode == "overlay" else writable
         config = TrialConfig(str(self.folder), os.getpid(), source, nudge, redirected)
         self.settings = settings._replace(
             folder=settings.folder or str(self.folder), trial=config._asdict()
         )
         variables = {"PYTHONHASHSEED": "0", **environment}
-        variables |= sandbox.variables(self.folder, Path(shared[0]))
-        apart = {"start_new_session": True}  # Ctrl-C is for us, not for the script's handlers
-        if sys.platform == "win32":
-            apart = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+        variables |= sandbox.variables(self.folder, caches)
         try:
             with self._output.open("ab") as output:
                 self.child = start_tied(
@@ -76,7 +76,9 @@ class Trial:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    **apart,
+                    # Ctrl-C is for us, not for the script's handlers.
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 )
         except OSError as error:
             raise BadCommand(f"{command.argv[0]} cannot be started: {error.strerror}.") from error
@@ -96,7 +98,7 @@ class Trial:
         return next((f"it was stopped because {note}" for note in notes if note), "")
 
     def release(self) -> None:
-        """From the gate, or from suspension."""
+        """From the barrier, or from suspension."""
         (self.folder / records.GO).touch()
         if self._process_groups:
             self._suspended_s += time.perf_counter() - self._suspended_at
@@ -118,7 +120,7 @@ class Trial:
             with contextlib.suppress(OSError):
                 os.killpg(group, number)
 
-    def groups(self) -> list[list[StepGroup]]:
+    def step_groups(self) -> list[list[StepGroup]]:
         """Of each process, so far."""
         for path in self._files(records.STEPS):
             with path.open("rb") as file:

@@ -6,10 +6,9 @@ import math
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -20,8 +19,9 @@ from torchpace.runner.command import Command
 from torchpace.runner.environment import speedup_environment
 from torchpace.runner.stopping import reap_leftovers
 from torchpace.speedups.engine.log import read_entries
-from torchpace.tune.plan import planned
-from torchpace.tune.sandbox import Sandbox, kernel_caches
+from torchpace.tune.change import Change
+from torchpace.tune.plan import Plan
+from torchpace.tune.sandbox import Sandbox
 from torchpace.tune.throughput import Throughput, TimingWindow
 from torchpace.tune.trial_process import OUT_OF_MEMORY, Trial
 
@@ -31,7 +31,7 @@ _LOOK_S, _TURN_S = 0.1, 0.2
 _LEAST_BUSY_CORES = 0.7  # a wait would go on while its trial is suspended, and so seem short
 _MOST_AT_ONCE = 6
 _PEER_WAIT_S = 3.0  # ranks may be in a collective with one that waits
-_SURVEY_WINDOWS = 2  # the probe needs longer than the meter
+_SURVEY_WINDOWS = 2  # the probe needs longer than the timer
 _WITHOUT_BACKWARD_S = 10.0  # a pass that only reads the data may come before training does
 _LEAST_FREE_SHARE = 0.04
 _CONTEXT_BYTES = 1 << 30  # of a GPU's memory, for each process that uses it
@@ -43,12 +43,13 @@ class Variant:
     """One way to start the script."""
 
     name: str
-    plan: Mapping[str, Any] | None = None  # None for plain `python`; empty for plain `run`
+    plan: tuple[Change, ...] = ()
     nudge: int = 0
-    limit_s: float = float("inf")  # from its first step
+    limit_s: float = math.inf  # from its first step
+    settings: Settings = Settings(accelerate=True)
 
 
-PYTHON, RUN = Variant("python"), Variant("run", {})
+PYTHON, RUN = Variant("python", settings=Settings()), Variant("run")
 
 
 @dataclass(frozen=True)
@@ -57,13 +58,16 @@ class TrialFailure:
     output: str = field(default="", repr=False)
 
 
+TrialResult = Throughput | TrialFailure
+
+
 @dataclass
 class _Timing:
     variant: Variant
     trial: Trial
     window: TimingWindow
     spent_s: float = 0.0
-    result: Throughput | TrialFailure | None = None
+    result: TrialResult | None = None
 
 
 class TrialRunner:
@@ -80,10 +84,7 @@ class TrialRunner:
         self.takes_turns = False
         self.start_up_s = 0.0
         self._command, self._sandbox, self._show = command, sandbox, show
-        self._scratch, caches = scratch, scratch.resolve() / "caches"
-        caches.mkdir(exist_ok=True)
-        self._shared = [str(caches), *kernel_caches()]
-        self.budget_s, self._window_s = budget_s, window_s
+        self._scratch, self.budget_s, self._window_s = scratch, budget_s, window_s
         self._began = time.monotonic()
         self._survey: Throughput | None = None
         self._memory_bytes, self._busy_cores = 0, 0.0
@@ -100,13 +101,11 @@ class TrialRunner:
         waves = max(len(variants) / self.at_once, 1)
         return waves * self.start_up_s + sum(self._timing_s.get(s.name, usual_s) for s in variants)
 
-    def survey(
-        self, recording: Path, on_tick: Callable[[], None] | None = None
-    ) -> Throughput | TrialFailure:
+    def survey(self, recording: Path, on_tick: Callable[[], None] | None = None) -> TrialResult:
         """A trial of plain `python` under the probe, which also shows how many can run at once."""
-        settings = Settings(str(recording), watch=True)
+        variant = Variant("survey", settings=Settings(str(recording), watch=True))
         self._on_tick = on_tick
-        (found,) = self._wave([Variant("survey")], [settings], 0, _SURVEY_WINDOWS * self._window_s)
+        (found,) = self._wave([variant], 0, _SURVEY_WINDOWS * self._window_s)
         self._on_tick = None
         if isinstance(found, Throughput):
             self._survey, self._timing_s[PYTHON.name] = found, self._timing_s.pop("survey")
@@ -128,14 +127,11 @@ class TrialRunner:
         trial_bytes = survey.processes * (survey.peak_bytes + _CONTEXT_BYTES)
         return min(count, survey.metadata.free_device_bytes // (2 * trial_bytes))
 
-    def measure(
-        self, variants: Sequence[Variant], reserve_s: float = 0
-    ) -> list[Throughput | TrialFailure]:
+    def measure(self, variants: Sequence[Variant], reserve_s: float = 0) -> list[TrialResult]:
         """In order. None goes on into the last `reserve_s` of the budget."""
-        found: list[Throughput | TrialFailure] = []
+        found: list[TrialResult] = []
         while wave := variants[len(found) : len(found) + self.room]:
-            settings = [Settings() if s.plan is None else planned(s.plan) for s in wave]
-            results = self._wave(wave, settings, reserve_s, self._window_s)
+            results = self._wave(wave, reserve_s, self._window_s)
             for variant, result in zip(wave, results):
                 if len(wave) > 1 and isinstance(result, TrialFailure):
                     result = self._alone_if_crowded_out(variant, result, reserve_s)
@@ -144,7 +140,7 @@ class TrialRunner:
 
     def _alone_if_crowded_out(
         self, variant: Variant, failure: TrialFailure, reserve_s: float
-    ) -> Throughput | TrialFailure:
+    ) -> TrialResult:
         """Waiting trials hold some of a GPU's memory, or all of it if it takes one process."""
         if _GPU_IS_TAKEN in failure.output:
             self.room = self.at_once = 1
@@ -153,36 +149,29 @@ class TrialRunner:
         return self.measure([variant], reserve_s)[0]
 
     def _wave(
-        self,
-        variants: Sequence[Variant],
-        settings: list[Settings],
-        reserve_s: float,
-        window_s: float,
-    ) -> list[Throughput | TrialFailure]:
+        self, variants: Sequence[Variant], reserve_s: float, window_s: float
+    ) -> list[TrialResult]:
         if self.left_s <= reserve_s:
             return [TrialFailure(OUT_OF_TIME)] * len(variants)
         with contextlib.ExitStack() as stack:
             stack.callback(reap_leftovers)
-            trials = [
-                stack.enter_context(contextlib.closing(self._start(*pair)))
-                for pair in zip(variants, settings)
-            ]
-            self._await_start_up(trials, reserve_s)
-            timings = [
-                _Timing(
-                    variant, trial, TimingWindow(window_s, "sample-cache" in (variant.plan or {}))
-                )
-                for variant, trial in zip(variants, trials)
-            ]
+            timings = []
+            for variant in variants:
+                trial = stack.enter_context(contextlib.closing(self._start(variant)))
+                is_late = any(change.gains_after_first_epoch for change in variant.plan)
+                timings.append(_Timing(variant, trial, TimingWindow(window_s, is_late)))
+            self._await_start_up([timing.trial for timing in timings], reserve_s)
             self._time_in_turns(timings, reserve_s)
         return [timing.result for timing in timings if timing.result]
 
-    def _start(self, variant: Variant, settings: Settings) -> Trial:
+    def _start(self, variant: Variant) -> Trial:
+        settings = Plan(variant.plan).applied_to(variant.settings)
         environment = self._speedup_environment if settings.accelerate else os.environ
         source = self._survey.source if self._survey else None
         marked = {**environment, MARK: str(self._scratch)}
-        places = self._scratch, self._shared
-        return Trial(self._command, settings, marked, self._sandbox, *places, source, variant.nudge)
+        return Trial(
+            self._command, settings, marked, self._sandbox, self._scratch, source, variant.nudge
+        )
 
     @functools.cached_property
     def _speedup_environment(self) -> dict[str, str]:
@@ -224,26 +213,20 @@ class TrialRunner:
             timing.spent_s += time.monotonic() - began
             self._timing_s[timing.variant.name] = timing.spent_s
 
-    def _look(
-        self, timing: _Timing, turn_s: float, reserve_s: float
-    ) -> Throughput | TrialFailure | None:
+    def _look(self, timing: _Timing, turn_s: float, reserve_s: float) -> TrialResult | None:
         """None while the trial has to go on."""
         variant, trial, window = timing.variant, timing.trial, timing.window
         has_ended, refusal = trial.has_ended, trial.refusal
-        logs, elapsed_s = trial.groups(), timing.spent_s + turn_s
-        throughput = window.throughput(logs, has_ended=False)
-        if has_ended and trial.child.returncode == 0:
-            throughput = window.throughput(logs, has_ended=True)
-        if throughput and (has_ended or refusal or self._is_whole(throughput, elapsed_s)):
-            return _fell_back(variant, trial) or throughput
-        if window.after_first_epoch and (failed := _fell_back(variant, trial)):
-            return failed
+        logs, elapsed_s = trial.step_groups(), timing.spent_s + turn_s
+        found = window.throughput(logs, has_ended and trial.child.returncode == 0)
+        if found and (has_ended or refusal or self._is_whole(found, elapsed_s)):
+            return _fell_back(variant, trial) or found
+        if window.after_first_epoch and (failure := _fell_back(variant, trial)):
+            return failure
         if refusal or has_ended:
             # Plain runs that stop after some steps were not stopped by a change of ours.
-            throughput = (
-                window.throughput(logs, has_ended=True) if refusal or not variant.plan else None
-            )
-            return throughput or TrialFailure(refusal or trial.why_it_ended(), trial.output_tail())
+            found = window.throughput(logs, has_ended=True) if refusal or not variant.plan else None
+            return found or TrialFailure(refusal or trial.why_it_ended(), trial.output_tail())
         memory = psutil.virtual_memory()
         is_short = memory.available < _LEAST_FREE_SHARE * memory.total
         if is_short and memory.available < trial.memory_bytes() / 2:
@@ -251,7 +234,7 @@ class TrialRunner:
         if self.left_s <= reserve_s:
             return TrialFailure(OUT_OF_TIME)
         if elapsed_s > variant.limit_s:
-            return TrialFailure(f"it had reached no steady pace after {elapsed_s:.0f} s")
+            return TrialFailure(f"it had reached no steady speed after {elapsed_s:.0f} s")
         return None
 
     def _is_whole(self, throughput: Throughput, elapsed_s: float) -> bool:
@@ -267,11 +250,11 @@ class TrialRunner:
 
 
 def _fell_back(variant: Variant, trial: Trial) -> TrialFailure | None:
-    """A change that stood down was not tried, whatever the trial's pace."""
+    """A change that fell back was not tried, whatever the trial's throughput."""
     entries = read_entries(Path(trial.settings.folder))
-    for name in variant.plan or {}:
-        own = [entry for entry in entries if entry.speedup == name]
+    for change in variant.plan:
+        own = [entry for entry in entries if entry.speedup == change.name]
         reasons = [entry.detail for entry in own if entry.outcome != "applied"]
-        if reasons and (len(reasons) == len(own) or name == "sample-cache"):
+        if reasons and (len(reasons) == len(own) or change.gains_after_first_epoch):
             return TrialFailure(f"it does not apply: {reasons[0]}")
     return None

@@ -1,48 +1,47 @@
-"""From a plan: iterates over torch's loader as `torchpace.DataLoader` would.
+"""Iterates over torch's loader as `torchpace.DataLoader(workers="auto")` would.
 
-## What it does
+It reads and transforms whole batches, and chooses its own workers: see
+[dataloader.md](dataloader.md). The order of samples stays, and so do the loader's type and
+attributes. Random transforms draw other numbers.
 
-Reads whole batches, runs a torchvision pipeline as one kernel call on each, and chooses and keeps
-its own workers; see [dataloader.md](dataloader.md). The order of samples stays, and random
-transforms draw other numbers. The loader's type and attributes do not change.
-
-## When it applies
-
-With `[batched-loader]` in a plan, to loaders over the dataset class that it names.
-
-## Falls back
-
-For an `IterableDataset`.
+- **Tried when** steps wait for data, or workers crowd the cores.
+- **Keys:** optionally `dataset`, the class name of the datasets whose loaders change.
+- **Falls back** for an `IterableDataset`.
 """
 
-import copy
-import weakref
-from typing import Any
+from __future__ import annotations
 
-from torch.utils.data import DataLoader
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
-from torchpace.tune.applying.loaders import require_planned_dataset
+from torchpace.recording.schema import Loader
+from torchpace.tune.change import Candidate, Change
 
-EXACTNESS = Exactness.CHANGES_TRAINING
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def install(speedup: Speedup) -> None:
-    from torchpace.data.loading.collation import Collation
-    from torchpace.data.loading.iterator import Epoch, Rest, Unset
+@dataclass(frozen=True)
+class BatchedLoader(Change, name="batched-loader", group="workers"):
+    hidden_effect = "random transforms draw other numbers"
+    dataset: str | None = None
 
-    kept: weakref.WeakKeyDictionary[Any, tuple[Rest, Collation]] = weakref.WeakKeyDictionary()
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        is_ours = any(loader.is_ours for loader in survey.job.records(Loader))
+        metadata, share = survey.metadata, survey.loader_share
+        if not share or is_ours or metadata.is_stream or "sample-cache" in survey.kept:
+            return []
+        edit = survey.at_loader('torchpace.DataLoader(..., workers="auto"), without num_workers')
+        return [Candidate(cls(metadata.dataset), "torchpace.DataLoader", edit, share)]
 
-    def begin_epoch(loader: DataLoader) -> Epoch:
-        require_planned_dataset(speedup, loader.dataset)
-        if isinstance(loader.collate_fn, Collation):  # it is ours already
-            raise Unsupported
-        if loader not in kept or kept[loader][1].collate_fn is not loader.collate_fn:
-            kept[loader] = Rest(), Collation(loader.collate_fn, None, "auto")
-        twin, (rest, collation) = copy.copy(loader), kept[loader]
-        vars(twin).update(_torchpace_rest=rest, collate_fn=collation, num_workers=Unset(0))
-        vars(twin).update(persistent_workers=False, timeout=0)
-        return Epoch(twin)
+    def apply(self, patcher: PlanPatcher) -> None:
+        def begin_epoch(loader: DataLoader) -> object:
+            patcher.require_dataset(loader.dataset, self.dataset)
+            return patcher.iterate_in_batches(loader)
 
-    speedup.replace(DataLoader, "__iter__", begin_epoch, runs_user_code=True)
+        loader_class = patcher.torch.utils.data.DataLoader
+        patcher.replace(loader_class, "__iter__", begin_epoch, runs_user_code=True)

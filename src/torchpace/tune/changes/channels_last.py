@@ -1,56 +1,55 @@
-"""From a plan: runs a convolutional model on channels-last maps.
+"""Runs a convolutional model on images in channels-last layout.
 
-## What it does
+The model's 4d and 5d arguments get that layout, which its layers keep, and its outputs are made
+contiguous again. Weights and checkpoints keep theirs. Dropout masks fall on other elements, and a
+`.view` inside the model may fail.
 
-Gives the model its 4d and 5d inputs in channels-last layout, which its layers then keep, and makes
-its outputs contiguous again. Weights keep their layout, so checkpoints do too. Dropout masks fall
-on other elements, and a `.view` inside the model may fail.
-
-## When it applies
-
-With `[channels-last]` in a plan, to each model with 2d or 3d convolutions that the script calls in
-its first steps.
-
-## Falls back
-
-For TorchScript modules, and models that the script compiles itself.
+- **Tried when** the model has convolutions.
+- **Falls back** for TorchScript, and models that the script compiles itself.
 """
 
-from typing import Any
+from __future__ import annotations
 
-import torch
-from torch import Tensor, nn
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
-from torchpace.tune.applying.models import Call, map_tensors, wrap_models
+from torchpace.tune.change import Candidate, Change
 
-EXACTNESS = Exactness.CHANGES_TRAINING
-_FORMATS = {4: torch.channels_last, 5: torch.channels_last_3d}
+if TYPE_CHECKING:
+    from torch import nn
 
-
-def install(speedup: Speedup) -> None:
-    def wrap(model: nn.Module, call: Call) -> Call:
-        if not any(isinstance(part, nn.Conv2d | nn.Conv3d) for part in model.modules()):
-            raise Unsupported
-        speedup.applied()
-
-        def with_channels_last(*args: Any, **kwargs: Any) -> Any:
-            args, kwargs = map_tensors(_laid_out, (args, kwargs))
-            return map_tensors(_contiguous, call(*args, **kwargs))
-
-        return with_channels_last
-
-    wrap_models(speedup, wrap)
+    from torchpace.tune.applying.models import Call
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def _is_maps(tensor: Tensor) -> bool:
-    return tensor.ndim in _FORMATS and tensor.layout is torch.strided
+@dataclass(frozen=True)
+class ChannelsLast(Change, name="channels-last"):
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        if not survey.model_share or not survey.metadata.has_convolutions:
+            return []
+        edit = survey.at_model("give the model x.to(memory_format=torch.channels_last)")
+        return [Candidate(cls(), "Channels-last", edit, 0.15 * survey.model_share)]
 
+    def apply(self, patcher: PlanPatcher) -> None:
+        torch = patcher.torch
+        formats = {4: torch.channels_last, 5: torch.channels_last_3d}
 
-def _laid_out(tensor: Tensor) -> Tensor:
-    return tensor.to(memory_format=_FORMATS[tensor.ndim]) if _is_maps(tensor) else tensor
+        def laid_out(value: object, is_input: bool = True) -> object:
+            if not isinstance(value, torch.Tensor) or value.is_sparse or value.ndim not in formats:
+                return value
+            return value.to(memory_format=formats[value.ndim]) if is_input else value.contiguous()
 
+        def wrap(model: nn.Module, call: Call) -> Call:
+            if not any(isinstance(m, torch.nn.Conv2d | torch.nn.Conv3d) for m in model.modules()):
+                patcher.unsupported()
 
-def _contiguous(tensor: Tensor) -> Tensor:
-    return tensor.contiguous() if _is_maps(tensor) else tensor
+            def in_channels_last(*args: object, **kwargs: object) -> object:
+                # Lists and dicts go in as they are: the model may add to them.
+                output = call(*map(laid_out, args), **{k: laid_out(v) for k, v in kwargs.items()})
+                return patcher.map_tensors(lambda tensor: laid_out(tensor, False), output)
+
+            return in_channels_last
+
+        patcher.wrap_models(wrap)

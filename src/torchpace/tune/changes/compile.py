@@ -1,39 +1,46 @@
-"""From a plan: calls a script's models through `torch.compile`.
+"""Calls the script's models through `torch.compile`.
 
-## What it does
+A model's type and the keys of its checkpoints stay. The first steps wait for the compiler, and
+dropout draws other numbers.
 
-As `model.compile()` does: the model's type and the keys of its checkpoints stay. The first steps
-wait for the compiler, and dropout draws other numbers. The plan says after how many steps that wait
-is paid back.
-
-## When it applies
-
-With `[compile]` in a plan, to each model that the script calls in its first steps.
-
-## Falls back
-
-For `DataParallel`, TorchScript modules, and models that the script compiles itself.
+- **Tried when** all else has been, if 45 s of the budget are left.
+- **Falls back** for `DataParallel`, TorchScript, and models that the script compiles itself.
 """
 
-import torch
-from torch import nn
+from __future__ import annotations
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
-from torchpace.tune.applying.models import Call, wrap_models
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-EXACTNESS = Exactness.CHANGES_TRAINING
+from torchpace.recording import notes
+from torchpace.tune.change import Candidate, Change
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from torchpace.tune.applying.models import Call
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def install(speedup: Speedup) -> None:
-    def wrap(model: nn.Module, call: Call) -> Call:
-        if isinstance(model, nn.DataParallel):
-            raise Unsupported("DataParallel")
-        if type(model).__module__.startswith("torch."):  # Dynamo may skip torch's own frames
-            from torch._dynamo.external_utils import wrap_inline
+@dataclass(frozen=True)
+class Compile(Change, name="compile"):
+    compile_s = 45.0  # with the trials that would have to follow it
 
-            call = wrap_inline(call)
-        speedup.applied()
-        return torch.compile(call)
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        if not survey.model_share or survey.job.note(notes.COMPILE):
+            return []
+        edit = survey.at_model("call model.compile() before this")
+        # Last, however much it promises: compiling can take the rest of the budget.
+        return [Candidate(cls(), "torch.compile", edit, 0.01 * survey.model_share)]
 
-    wrap_models(speedup, wrap, innermost=True)
+    def apply(self, patcher: PlanPatcher) -> None:
+        def wrap(model: nn.Module, call: Call) -> Call:
+            if isinstance(model, patcher.torch.nn.DataParallel):
+                patcher.unsupported("DataParallel")
+            if type(model).__module__.startswith("torch."):  # Dynamo skips torch's own frames
+                return patcher.torch.compile(lambda *args, **kwargs: call(*args, **kwargs))
+            return patcher.torch.compile(call)
+
+        patcher.wrap_models(wrap, innermost=True)

@@ -1,30 +1,35 @@
-"""From a plan: lets cuDNN time its convolution algorithms and take the fastest.
+"""Lets cuDNN time its convolution algorithms and take the fastest.
 
-## What it does
+The choice rests on timing, so two runs may round differently.
 
-Sets `torch.backends.cudnn.benchmark`. The choice rests on timing, so two runs may round
-differently.
-
-## When it applies
-
-With `[cudnn-autotune]` in a plan.
-
-## Falls back
-
-Where the script sets that flag itself.
+- **Tried when** convolutions run on a GPU.
+- **Falls back** where the script sets `torch.backends.cudnn.benchmark` itself.
 """
 
-import torch
+from __future__ import annotations
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-EXACTNESS = Exactness.ROUNDING
+from torchpace.tune.change import Candidate, Change
+
+if TYPE_CHECKING:
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def install(speedup: Speedup) -> None:
-    if speedup.setting is not None:
-        cudnn = torch.backends.cudnn
-        speedup.undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+@dataclass(frozen=True)
+class CudnnAutotune(Change, name="cudnn-autotune"):
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        metadata, share = survey.metadata, survey.model_share
+        if metadata.device != "cuda" or metadata.autotunes or not metadata.has_convolutions:
+            return []
+        edit = "torch.backends.cudnn.benchmark = True, at the top"
+        return [Candidate(cls(), "cuDNN autotuning", edit, 0.15 * share)] if share else []
+
+    def apply(self, patcher: PlanPatcher) -> None:
+        cudnn = patcher.torch.backends.cudnn
+        patcher.undo.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = True
-        speedup.applied()
+        patcher.applied()

@@ -1,72 +1,75 @@
-"""From a plan: turns off debugging aids that a script leaves on.
+"""Turns off debugging aids that the script leaves on.
 
-## What it does
-
-`"anomaly"` keeps anomaly detection off. `"tracemalloc"` makes `tracemalloc.start` do nothing, so
-its figures are zero and its snapshots empty. `"profiler"` lets each profiler record its first five
-steps, and no operator after them.
-
-## When it applies
-
-With `[debug-modes]` in a plan, to those that its `off` lists.
-
-## Falls back
-
-For tracing that `python -X tracemalloc` or `PYTHONTRACEMALLOC` started.
+- **Tried when** one of them is on.
+- **Keys:** `off`, a list. With `"anomaly"`, a NaN in `backward` no longer raises. With
+  `"tracemalloc"`, its figures are zero and its snapshots empty. With `"profiler"`, each profiler
+  records its first five steps only.
+- **Falls back** for tracing that `python -X tracemalloc` or `PYTHONTRACEMALLOC` started.
 """
 
-import sys
-from typing import Any
+from __future__ import annotations
 
-import torch
+import tracemalloc
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.boot import torch_private
+from torchpace.recording import notes
 from torchpace.speedups.engine.registry import Exactness
+from torchpace.tune.change import Candidate, Change
 
-EXACTNESS = Exactness.IDENTICAL
+if TYPE_CHECKING:
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
+
+Mode = Literal["anomaly", "tracemalloc", "profiler"]
+_NOTES: dict[Mode, str] = {
+    "anomaly": notes.ANOMALY_ON,
+    "tracemalloc": notes.TRACEMALLOC_ON,
+    "profiler": notes.PROFILER_ON,
+}
 _STEPS_PROFILED = 5
 
 
-def install(speedup: Speedup) -> None:
-    if speedup.setting is not None:
-        ways = {"anomaly": _no_anomaly, "tracemalloc": _no_tracemalloc, "profiler": _no_profiler}
-        for mode in speedup.setting["off"]:
-            ways[mode](speedup)
+@dataclass(frozen=True)
+class DebugModes(Change, name="debug-modes"):
+    exactness = Exactness.IDENTICAL
+    off: list[Mode]
+
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        modes = [mode for mode, kind in _NOTES.items() if survey.job.note(kind)]
+        title, share = f"Debug modes off ({', '.join(modes)})", survey.share("debug-mode")
+        edit = "\n".join(survey.at_note(_NOTES[mode], "remove this line") for mode in modes)
+        note = "What they would have reported or raised is left out."
+        return [Candidate(cls(modes), title, edit, 0.5 + share / 2, note)] if modes else []
+
+    def apply(self, patcher: PlanPatcher) -> None:
+        if "anomaly" in self.off:
+            patcher.around(
+                patcher.torch, "set_anomaly_enabled", lambda stock, *_, **__: stock(False)
+            )
+        if "tracemalloc" in self.off and not tracemalloc.is_tracing():
+            patcher.replace(tracemalloc, "start", lambda *_: None)
+            patcher.replace(tracemalloc, "take_snapshot", lambda: tracemalloc.Snapshot((), 1))
+        if "profiler" in self.off:
+            _shorten_profiles(patcher)
+        patcher.applied()
 
 
-def _no_anomaly(speedup: Speedup) -> None:
-    stock = torch.set_anomaly_enabled
-    speedup.replace(torch, "set_anomaly_enabled", lambda *_, **__: stock(False))
-
-
-def _no_tracemalloc(speedup: Speedup) -> None:
-    import tracemalloc
-
-    def empty_snapshot() -> tracemalloc.Snapshot:
-        if tracemalloc.is_tracing():
-            raise Unsupported
-        return tracemalloc.Snapshot((), 1)
-
-    speedup.replace(tracemalloc, "start", lambda *_: None)
-    speedup.replace(tracemalloc, "take_snapshot", empty_snapshot)
-
-
-def _no_profiler(speedup: Speedup) -> None:
+def _shorten_profiles(patcher: PlanPatcher) -> None:
     steps = 0
 
-    def stepped(*_: Any) -> None:
+    def stepped(*_: object) -> None:
         nonlocal steps
-        steps += torch.autograd._profiler_enabled()
+        steps += torch_private.is_profiler_enabled()
         if steps == _STEPS_PROFILED:
-            torch._C._autograd._enable_record_function(False)
-            speedup.applied()
+            torch_private.enable_record_function(False)
 
-    def before_stop(*_: Any) -> None:
+    def stopping(*_: object) -> None:
         nonlocal steps
         steps = 0
-        torch._C._autograd._enable_record_function(True)
-        raise Unsupported
+        torch_private.enable_record_function(True)
 
-    hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
-    speedup.undo.callback(hook(speedup.guarded(stepped)).remove)
-    speedup.replace(torch.autograd.profiler.profile, "__exit__", before_stop)
+    patcher.after_optimizer_step(stepped)
+    patcher.before(patcher.torch.autograd.profiler.profile, "__exit__", stopping)

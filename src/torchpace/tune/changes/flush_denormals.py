@@ -1,28 +1,31 @@
-"""From a plan: treats numbers below 1e-38 as zero, which many CPUs compute far faster.
+"""Treats numbers below 1e-38 as zero, which many CPUs compute far faster.
 
-## What it does
-
-Calls `torch.set_flush_denormal(True)` before torch has started its threads, so they all inherit it.
-
-## When it applies
-
-With `[flush-denormals]` in a plan.
-
-## Falls back
-
-On a CPU that cannot.
+- **Tried when** `why` finds such denormal numbers.
+- **Falls back** on a CPU that cannot.
 """
 
-import torch
+from __future__ import annotations
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-EXACTNESS = Exactness.CHANGES_TRAINING
+from torchpace.tune.change import Candidate, Change
+
+if TYPE_CHECKING:
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def install(speedup: Speedup) -> None:
-    if not torch.set_flush_denormal(True):
-        raise Unsupported("this CPU cannot")
-    speedup.undo.callback(torch.set_flush_denormal, False)
-    speedup.applied()
+@dataclass(frozen=True)
+class FlushDenormals(Change, name="flush-denormals"):
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        share, edit = survey.share("denormals"), "torch.set_flush_denormal(True), at the top"
+        return [Candidate(cls(), "Denormals flushed to zero", edit, share)] if share else []
+
+    def apply(self, patcher: PlanPatcher) -> None:
+        # torch has not started its threads yet, so they all inherit it.
+        if not patcher.torch.set_flush_denormal(True):
+            patcher.unsupported("this CPU cannot")
+        patcher.undo.callback(patcher.torch.set_flush_denormal, False)
+        patcher.applied()

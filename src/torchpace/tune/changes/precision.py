@@ -1,62 +1,78 @@
-"""From a plan: computes a script's models in bfloat16, float16 or TF32.
+"""Computes the script's models in bfloat16, float16 or TF32.
 
-## What it does
+`"bf16"` and `"fp16"` call each model under `torch.autocast` and return float32, so weights, the
+loss and the optimizer stay as they were. `"fp16"` also does what `GradScaler` does: the loss is
+scaled during `backward`, and the optimizer skips a step whose gradients overflow. `"tf32"` lets
+matrix products on a GPU use TF32.
 
-`"bf16"` and `"fp16"` call each model under `torch.autocast`, and give its outputs back as float32,
-so weights, the loss and the optimizer stay as they were. With `"fp16"` the loss is scaled inside
-`backward` and the gradients are scaled back before it returns; a step whose gradients overflow gets
-zeros. `"tf32"` lets matrix products on a GPU use TF32.
-
-## When it applies
-
-With `[precision]` in a plan, to each model that the script calls in its first steps.
-
-## Falls back
-
-For weights that are not float32, and for calls under the script's own autocast.
+- **Tried when** the CPU has bf16 instructions, or training is on a GPU.
+- **Keys:** `dtype`.
+- **Falls back** for weights that are not float32, under the script's own autocast, and in `"fp16"`
+  for a model with trainable weights that no `torch.optim` optimizer holds.
 """
 
-from typing import Any
+from __future__ import annotations
 
-import torch
-from torch import Tensor, nn
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
-from torchpace.tune.applying.loss_scaling import LossScaling
-from torchpace.tune.applying.models import Call, map_tensors, wrap_models
+from torchpace.tune.change import Candidate, Change
 
-EXACTNESS = Exactness.CHANGES_TRAINING
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from torchpace.tune.applying.models import Call
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def install(speedup: Speedup) -> None:
-    name = speedup.setting["dtype"]
-    if name == "tf32":
-        speedup.undo.callback(torch.set_float32_matmul_precision, "highest")
-        torch.set_float32_matmul_precision("high")
-        return speedup.applied(name)
-    dtype = _DTYPES[name]
-    scaling = LossScaling(speedup) if name == "fp16" else None
+@dataclass(frozen=True)
+class Precision(Change, name="precision"):
+    hidden_effect = "it computes with fewer digits"
+    dtype: Literal["bf16", "fp16", "tf32"]
 
-    def widened(tensor: Tensor) -> Tensor:
-        return tensor.float() if tensor.dtype is dtype else tensor
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        metadata, gpu = survey.metadata, survey.job.gpu
+        if metadata.is_mixed_precision or not survey.model_share:
+            return []
+        under = survey.at_model(f'under torch.autocast("{metadata.device}", torch.')
+        edits = {}
+        if metadata.has_fast_bf16:
+            edits[cls("bf16")] = f"{under}bfloat16)"
+        elif metadata.device != "cpu":
+            edits[cls("fp16")] = f"{under}float16), with a torch.amp.GradScaler"
+        if gpu and gpu.major >= 8 and not gpu.tf32:
+            edits[cls("tf32")] = 'torch.set_float32_matmul_precision("high"), at the top'
+        return [
+            Candidate(each, each.dtype, edits[each], 0.3 * survey.model_share) for each in edits
+        ]
 
-    def wrap(model: nn.Module, call: Call) -> Call:
-        weight = next(model.parameters())
-        device = weight.device.type
-        if weight.dtype is not torch.float32 or torch.is_autocast_enabled(device):
-            raise Unsupported("the script chooses its own precision")
-        if scaling:
-            scaling.models.add(model)
-        speedup.applied(name)
+    def apply(self, patcher: PlanPatcher) -> None:
+        torch = patcher.torch
+        if self.dtype == "tf32":
+            patcher.undo.callback(torch.set_float32_matmul_precision, "highest")
+            torch.set_float32_matmul_precision("high")
+            return patcher.applied(self.dtype)
+        dtype = torch.bfloat16 if self.dtype == "bf16" else torch.float16
+        scaler = patcher.loss_scaler() if self.dtype == "fp16" else None
 
-        def in_low_precision(*args: Any, **kwargs: Any) -> Any:
-            if torch.is_autocast_enabled(device):
-                return call(*args, **kwargs)
-            with torch.autocast(device, dtype):
-                return map_tensors(widened, call(*args, **kwargs))
+        def widened(tensor: Tensor) -> Tensor:
+            return tensor.float() if tensor.dtype is dtype else tensor
 
-        return in_low_precision
+        def wrap(model: nn.Module, call: Call) -> Call:
+            weight = next(model.parameters())
+            if weight.dtype is not torch.float32 or torch.is_autocast_enabled(weight.device.type):
+                patcher.unsupported("the script chooses its own precision")
+            if scaler:
+                scaler.add(model)
 
-    wrap_models(speedup, wrap)
+            def in_low_precision(*args: object, **kwargs: object) -> object:
+                if torch.is_autocast_enabled(weight.device.type):
+                    return call(*args, **kwargs)
+                with torch.autocast(weight.device.type, dtype):
+                    return patcher.map_tensors(widened, call(*args, **kwargs))
+
+            return in_low_precision
+
+        patcher.wrap_models(wrap, self.dtype)

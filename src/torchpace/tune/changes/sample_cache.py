@@ -1,53 +1,56 @@
-"""From a plan: keeps a dataset's deterministic work in memory, so later epochs skip it.
+"""Keeps each sample in memory as it is first made, so later epochs skip that work.
 
-## What it does
+Of an `ImageFolder` it keeps the decoded image, after any leading `Resize`, `CenterCrop`,
+`Grayscale` or `Pad`, and the other transforms run as usual. Allow it only if a sample is the same
+in every epoch. Each epoch's first sample, and one in 64, are made again and compared, but a change
+to the others goes unseen.
 
-Keeps each sample as it is first made, up to the plan's `megabytes`; forked workers share one store.
-For an `ImageFolder` with random transforms it keeps the decoded image, after any leading `Resize`,
-`CenterCrop` or `Grayscale`, and the rest runs as usual. The first 32 kept samples, and then one in
-64, are made again and compared. The store is emptied when the dataset changes between epochs.
-
-## When it applies
-
-With `[sample-cache]` in a plan, to the map-style datasets that it names, and to `Subset`s of them.
-
-## Falls back
-
-When making a sample draws a random number, the dataset holds a generator of its own, or a
-comparison fails; for samples of other types than tensors, arrays, PIL images and built-ins; and in
-spawned workers.
+- **Tried when** steps wait for data, and an epoch takes at most 20 s.
+- **Keys:** `megabytes`, for a process and its forked workers; optionally `dataset`, the class name
+  of the loader's dataset.
+- **Falls back** when making a sample draws from torch's, NumPy's or Python's global generator, or a
+  comparison fails; for samples that hold other types than tensors, arrays, PIL images and
+  built-ins; and in spawned workers.
 """
 
-import functools
-from typing import Any
+from __future__ import annotations
 
-from torch.utils.data import DataLoader
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.speedups.engine.registry import Exactness
+from torchpace.tune.change import Candidate, Change
 
-EXACTNESS = Exactness.IDENTICAL
+if TYPE_CHECKING:
+    from torch.utils.data import DataLoader
+
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
+
+_LONGEST_EPOCH_S = 20.0  # a trial has to see the first epoch out
 
 
-def install(speedup: Speedup) -> None:
-    if speedup.setting is None:
-        return
-    from torchpace.tune.applying.cached_samples import Caches
+@dataclass(frozen=True)
+class SampleCache(Change, name="sample-cache"):
+    gains_after_first_epoch = True
+    megabytes: Annotated[int, range(1, 2**24 + 1)]
+    dataset: str | None = None
 
-    caches = Caches(speedup)
-    begin_pass = speedup.guarded(caches.begin_pass)
-    stock_iter, stock_fetcher = DataLoader.__iter__, _MapDatasetFetcher.__init__
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        best, steps = survey.best, survey.metadata.epoch_steps
+        is_in_reach = steps and steps * best.step_s <= _LONGEST_EPOCH_S
+        if best.data_share < 0.2 or not is_in_reach or "batched-loader" in survey.kept:
+            return []
+        change = cls(max(survey.free_bytes // (4 * best.processes) >> 20, 1), best.metadata.dataset)
+        edit = survey.at_loader("keep each sample in a list the first time that it is made")
+        note = "What the script changes in the dataset between epochs may go unseen."
+        return [Candidate(change, "Samples kept in memory", edit, 1.1 * best.data_share, note)]
 
-    @functools.wraps(stock_iter)
-    def new_pass(loader: DataLoader) -> Any:
-        begin_pass(loader)
-        return stock_iter(loader)
+    def apply(self, patcher: PlanPatcher) -> None:
+        caches = patcher.sample_caches(self.megabytes << 20)
 
-    def new_fetcher(fetcher: Any, dataset: Any, *args: Any) -> None:
-        if (cached := caches.of(dataset)) is None:
-            raise Unsupported
-        stock_fetcher(fetcher, cached, *args)
+        def begin_epoch(loader: DataLoader) -> None:
+            patcher.require_dataset(loader.dataset, self.dataset)
+            caches.add(loader.dataset)
 
-    speedup.assign(DataLoader, "__iter__", new_pass)
-    speedup.replace(_MapDatasetFetcher, "__init__", new_fetcher)
+        patcher.before(patcher.torch.utils.data.DataLoader, "__iter__", begin_epoch)

@@ -1,41 +1,46 @@
-"""From a plan: sets torch's thread count, in place of the script's own choice.
+"""Sets torch's thread count, in place of the script's own choice.
 
-## What it does
-
-Calls `torch.set_num_threads(count)` in each process, and turns the script's own calls into that.
-
-## When it applies
-
-With `[threads]` in a plan.
-
-## Falls back
-
-In loader workers, which keep their one thread.
+- **Tried when** training is on the CPU, or threads outnumber cores.
+- **Keys:** `count`, for each process.
+- **Falls back** in loader workers, which keep their one thread.
 """
 
-import traceback
-from typing import Any
+from __future__ import annotations
 
-import torch
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.analysis.units import counted
+from torchpace.recording import notes
 from torchpace.speedups.engine.registry import Exactness
+from torchpace.tune.change import Candidate, Change
 
-EXACTNESS = Exactness.ROUNDING
-_LOADER_WORKERS = ("torch.utils.data._utils.worker", "torchpace.data.loading.worker")
+if TYPE_CHECKING:
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
 
 
-def install(speedup: Speedup) -> None:
-    if speedup.setting is None:
-        return
-    count, stock = speedup.setting["count"], torch.set_num_threads
+@dataclass(frozen=True)
+class Threads(Change, name="threads"):
+    exactness = Exactness.ROUNDING
+    count: Annotated[int, range(1, 4097)]
 
-    def set_planned(_theirs: Any) -> None:
-        callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-        if any(caller in _LOADER_WORKERS for caller in callers):
-            raise Unsupported
-        stock(count)
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        threads, cores = survey.metadata.threads, survey.cores_per_process
+        if survey.metadata.device != "cpu" and threads <= cores:
+            return []
+        counts = {cores, cores // 2, cores // 4, 1 if survey.best.step_s < 0.02 else cores}
+        return [
+            Candidate(
+                cls(count),
+                counted(count, "thread"),
+                survey.at_note(notes.SET_THREADS, f"torch.set_num_threads({count})"),
+                1.0 if threads > cores else 0.3 if count > threads else 0.08,
+            )
+            for count in sorted(counts - {0, threads}, reverse=True)
+        ]
 
-    stock(count)
-    speedup.replace(torch, "set_num_threads", set_planned)
-    speedup.applied(str(count))
+    def apply(self, patcher: PlanPatcher) -> None:
+        patcher.fix_threads(self.count)
+        patcher.applied(str(self.count))

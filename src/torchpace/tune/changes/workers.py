@@ -1,46 +1,72 @@
-"""From a plan: sets a loader's workers, their persistence, prefetching and pinning.
+"""Sets a loader's workers, their persistence, prefetching and pinning.
 
-## What it does
+Each worker has its own random stream, so augmentation draws change. Persistent workers keep the
+copy of the dataset that they started with, and miss what the script changes between epochs.
 
-Makes the loader with the plan's `count`, `persistent`, `prefetch` and `pin_memory`. Each worker has
-its own random stream, so augmentation draws change. Persistent workers keep the copy of the dataset
-that they started with, and do not see what the script changes in it between epochs.
-
-## When it applies
-
-With `[workers]` in a plan, to loaders over the dataset class that it names.
-
-## Falls back
-
-For an `IterableDataset`, whose samples would be repeated by each new worker.
+- **Tried when** steps wait for data, workers crowd the cores, or batches reach a GPU unpinned.
+- **Keys:** `count`; optionally `persistent`, `prefetch`, `pin_memory`, and `dataset`, the class
+  name of the datasets whose loaders change.
+- **Falls back** for an `IterableDataset`, whose samples each new worker would repeat.
 """
 
-from typing import Any
+from __future__ import annotations
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.registry import Exactness
-from torchpace.tune.applying.loaders import edit_arguments, require_planned_dataset
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
-EXACTNESS = Exactness.CHANGES_TRAINING
+from torchpace.analysis.units import counted
+from torchpace.tune.change import Candidate, Change
+
+if TYPE_CHECKING:
+    from torchpace.tune.applying.patcher import PlanPatcher
+    from torchpace.tune.survey import Survey
+
+_WITHOUT_WORKERS = {  # torch refuses anything else
+    "persistent_workers": False,
+    "prefetch_factor": None,
+    "multiprocessing_context": None,
+    "timeout": 0,
+}
 
 
-def install(speedup: Speedup) -> None:
-    plan = speedup.setting
+@dataclass(frozen=True)
+class Workers(Change, name="workers"):
+    hidden_effect = "random transforms draw other numbers"
+    count: Annotated[int, range(1025)]
+    persistent: bool | None = None
+    prefetch: Annotated[int, range(1, 1025)] | None = None
+    pin_memory: bool | None = None
+    dataset: str | None = None
 
-    def edit(given: dict[str, Any]) -> dict[str, Any]:
-        require_planned_dataset(speedup, given["dataset"])
-        speedup.applied(str(plan["count"]))
-        changes = {"num_workers": plan["count"]}
-        for key, argument in (
-            ("persistent", "persistent_workers"),
-            ("prefetch", "prefetch_factor"),
-            ("pin_memory", "pin_memory"),
-        ):
-            if key in plan:
-                changes[argument] = plan[key]
-        if not plan["count"]:  # torch refuses these without workers
-            changes |= {"persistent_workers": False, "prefetch_factor": None}
-            changes |= {"multiprocessing_context": None, "timeout": 0}
-        return changes
+    @classmethod
+    def candidates(cls, survey: Survey) -> list[Candidate]:
+        metadata, cores, priority = survey.metadata, survey.cores_per_process, survey.loader_share
+        on_gpu, counts = metadata.device == "cuda", {0} if priority and metadata.workers else set()
+        if priority and survey.waits_for_data:
+            counts |= {max(cores - 1, 1), min(cores, 8), max(cores // 2, 1)}
+        elif not priority and on_gpu and metadata.workers and not metadata.pins:
+            # The wait for a copy from pageable memory is not a wait for the loader.
+            counts, priority = {metadata.workers, max(cores // 2, metadata.workers)}, 0.35
+        found = []
+        for count in [] if metadata.is_stream else sorted(counts):
+            change, title = cls(0, dataset=metadata.dataset), "No loader workers"
+            if count:
+                change = cls(count, True, 4, on_gpu or None, metadata.dataset)
+                title = counted(count, "persistent worker")
+            arguments = ", ".join(f"{name}={value}" for name, value in change.arguments().items())
+            edit = survey.at_loader(f"DataLoader(..., {arguments})")
+            found.append(Candidate(change, title, edit, priority))
+        return found
 
-    edit_arguments(speedup, edit)
+    def arguments(self) -> dict[str, int]:
+        names = "num_workers", "persistent_workers", "prefetch_factor", "pin_memory"
+        values = self.count, self.persistent, self.prefetch, self.pin_memory
+        return {name: value for name, value in zip(names, values) if value is not None}
+
+    def apply(self, patcher: PlanPatcher) -> None:
+        def edit(given: dict[str, object]) -> dict[str, object]:
+            patcher.require_dataset(given["dataset"], self.dataset)
+            patcher.applied(str(self.count))
+            return {**self.arguments(), **({} if self.count else _WITHOUT_WORKERS)}
+
+        patcher.edit_loaders(edit)

@@ -1,1 +1,1 @@
-"""What runs in the user's processes during a trial of `tune`. Standard library and torch only."""
+"""What runs in the user's processes during a trial of `tune`. It needs only torch."""

@@ -37,12 +37,12 @@ class TrialMetadata:
     optimizer: str = ""
     learning_rate: float | None = None
     dataset: str = ""  # of the loader that feeds training; empty without one
+    sampler: str = ""
     is_stream: bool = False
     batch_size: int | None = None
     epoch_steps: int | None = None
     workers: int = 0
     pins: bool = False
-    has_random_samples: bool = False  # known only without workers
     restarts_workers: bool = False  # at every epoch
 
 

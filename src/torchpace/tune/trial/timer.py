@@ -11,11 +11,12 @@ from typing import Any
 
 import torch
 
+from torchpace.boot import torch_private
 from torchpace.tune.trial import records
 from torchpace.tune.trial.barrier import Barrier
 from torchpace.tune.trial.records import StepGroup, TrialConfig, TrialMetadata
 
-# A stretch ends by waiting for the device, so there they are longer.
+# A group of steps ends by waiting for the device, so there they are longer.
 _GROUP_S, _DEVICE_GROUP_S = 0.05, 0.25
 
 
@@ -103,8 +104,8 @@ class StepTimer:
             metadata.has_fast_bf16 = torch.cuda.get_device_capability()[0] >= 8
             metadata.free_device_bytes = torch.cuda.mem_get_info()[0]
         elif metadata.device == "cpu":
-            names = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
-            metadata.has_fast_bf16 = any(getattr(torch.cpu, name, bool)() for name in names)
+            names = ("has_avx512_bf16", "has_amx")
+            metadata.has_fast_bf16 = any(getattr(torch_private, name, bool)() for name in names)
 
 
 def _peak_bytes(device: str) -> int:

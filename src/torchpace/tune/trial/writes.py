@@ -20,6 +20,7 @@ import time
 from typing import Any, Callable
 
 from torchpace.boot.imports import when_imported
+from torchpace.boot.patching import Function, Patcher
 from torchpace.tune.trial import records
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_APPEND
@@ -35,37 +36,30 @@ _CHANGES: dict[str, tuple[Any, ...]] = {
     "os.chown": ("change the owner of", (0, 3)),
     "os.utime": ("change the times of", (0, 3)),
 }
-_FOLLOW_TWINS = (
-    "stat",
-    "lstat",
-    "listdir",
-    "scandir",
-    "remove",
-    "unlink",
-    "rmdir",
-    "chmod",
-    "utime",
-)
+_READING = ("stat", "lstat", "listdir", "scandir")
 _WATCHED = {*_CHANGES, "open", "sqlite3.connect", "socket.connect", "socket.sendto"}
 _lstat, _stat, _mkdir, _open = os.lstat, os.stat, os.mkdir, io.open
 
 
-def guard(folder: str, writable: list[str]) -> None:
+def wrap_builtin(patcher: Patcher, owner: object, name: str, call: Function) -> None:
+    """As `patcher.around`, but the result stays unbound in a class, as a built-in does."""
+    stock = getattr(owner, name)
+    patcher.assign(owner, name, functools.update_wrapper(functools.partial(call, stock), stock))
+
+
+def guard(patcher: Patcher, folder: str, writable: list[str]) -> None:
     sys.dont_write_bytecode = True
     scratch = Scratch(folder, writable)
     sys.addaudithook(lambda event, args: scratch.audit(event, args) if event in _WATCHED else None)
 
-    def redirect(owner: Any, name: str, *choosers: Callable[..., Any]) -> None:
-        stock = getattr(owner, name)
-
-        def call(*args: Any, **kwargs: Any) -> Any:
+    def redirect(owner: object, name: str, *choosers: Function) -> None:
+        def call(stock: Function, /, *args: object, **kwargs: object) -> object:
             if kwargs.get("dir_fd") is None and kwargs.get("src_dir_fd") is None:
                 chosen = [choose(path, *args[1:], **kwargs) for choose, path in zip(choosers, args)]
                 args = (*chosen, *args[len(chosen) :])
             return stock(*args, **kwargs)
 
-        # Unlike a function, this stays unbound in a class, as the built-in that it replaces does.
-        setattr(owner, name, functools.update_wrapper(functools.partial(call), stock))
+        wrap_builtin(patcher, owner, name, call)
 
     for module in (builtins, io):
         redirect(module, "open", scratch.for_mode)
@@ -73,7 +67,7 @@ def guard(folder: str, writable: list[str]) -> None:
     redirect(os, "mkdir", scratch.for_new)
     for name in ("rename", "replace"):
         redirect(os, name, scratch.for_reading, scratch.for_writing)
-    for name in _FOLLOW_TWINS:
+    for name in (*_READING, "remove", "unlink", "rmdir", "chmod", "utime"):
         redirect(os, name, scratch.for_reading)
     when_imported("sqlite3", lambda module: redirect(module, "connect", scratch.for_database))
     when_imported(

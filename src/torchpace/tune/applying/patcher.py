@@ -1,0 +1,88 @@
+"""What a change's `apply` is handed: the patcher, with torch and all that needs torch."""
+
+import copy
+import inspect
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from torchpace.boot import torch_private, training
+from torchpace.boot.patching import Function
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.tune.applying.cached_dataset import SampleCaches
+from torchpace.tune.applying.loss_scaling import LossScaler
+from torchpace.tune.applying.models import Wrap, wrap_models
+
+_kept: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
+
+
+class PlanPatcher(Speedup):
+    torch = torch
+
+    def unsupported(self, reason: str = "") -> NoReturn:
+        """Leaves the call, model or loader at hand as it is. The reason reaches the summary."""
+        raise Unsupported(reason)
+
+    def edit_loaders(self, edit: Callable[[dict[str, object]], dict[str, object]]) -> None:
+        """`edit` gets all of a new loader's arguments by name, and gives those to change."""
+        signature, edit = inspect.signature(DataLoader), self.guarded(edit)
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+
+        def init(stock: Function, loader: DataLoader, /, *args: object, **kwargs: object) -> None:
+            given = signature.bind(*args, **kwargs).arguments
+            stock(loader, **given | (edit(defaults | given) or {}))
+
+        self.around(DataLoader, "__init__", init)
+
+    def require_dataset(
+        self, dataset: object, name: str | None, allows_streams: bool = False
+    ) -> None:
+        """Trials saw one loader at work. Another's dataset may not survive the same change."""
+        if name not in (None, type(dataset).__name__):
+            raise Unsupported
+        if isinstance(dataset, IterableDataset) and not allows_streams:
+            raise Unsupported("an IterableDataset, whose samples depend on its workers")
+
+    def wrap_models(self, wrap: Wrap, detail: str = "", innermost: bool = False) -> None:
+        wrap_models(self, wrap, detail, innermost)
+
+    def map_tensors(self, change: Function, value: object) -> object:
+        if type(value) is torch.Tensor:
+            return change(value)
+        return torch_private.tree_map_only(torch.Tensor, change, value)
+
+    def after_optimizer_step(self, hook: Function) -> None:
+        training.on_optimizer_step(self, hook)
+
+    def loss_scaler(self) -> LossScaler:
+        return LossScaler(self)
+
+    def sample_caches(self, capacity_bytes: int) -> SampleCaches:
+        return SampleCaches(self, capacity_bytes)
+
+    def iterate_in_batches(self, loader: DataLoader) -> Iterator[object]:
+        from torchpace.data.loading.collation import Collation
+        from torchpace.data.loading.iterator import Epoch, Rest, Unset
+
+        if isinstance(loader.collate_fn, Collation):  # it is ours already
+            raise Unsupported
+        if loader not in _kept or _kept[loader][1].collate_fn is not loader.collate_fn:
+            _kept[loader] = Rest(), Collation(loader.collate_fn, None, "auto")
+        twin, (rest, collation) = copy.copy(loader), _kept[loader]
+        vars(twin).update(_torchpace_rest=rest, collate_fn=collation, num_workers=Unset(0))
+        vars(twin).update(persistent_workers=False, timeout=0)
+        return Epoch(twin)
+
+    def fix_threads(self, count: int) -> None:
+        def set_planned(stock: Function, theirs: int) -> None:
+            callers = (
+                frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)
+            )
+            stock(theirs if any(name.endswith(".worker") for name in callers) else count)
+
+        torch.set_num_threads(count)
+        self.around(torch, "set_num_threads", set_planned)

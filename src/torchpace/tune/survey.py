@@ -1,0 +1,76 @@
+"""The evidence from which each change decides whether it is worth a trial."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from torchpace.analysis.job import Job
+from torchpace.recording.schema import Frame, Loader
+from torchpace.rules.engine.finding import Finding
+from torchpace.tune.change import Candidate, registered_changes
+from torchpace.tune.throughput import Throughput
+from torchpace.tune.trial.records import TrialMetadata
+
+_LEAST_DATA_SHARE, _LEAST_MODEL_SHARE = 0.04, 0.15
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What `why` found under plain `python`, and how the script runs with the changes kept."""
+
+    job: Job
+    findings: list[Finding]
+    cores: int
+    free_bytes: int
+    best: Throughput
+    kept: Collection[str] = ()
+
+    def candidates(self, best: Throughput, kept: Collection[str]) -> list[Candidate]:
+        """Most promising first."""
+        now = replace(self, best=best, kept=kept)
+        found = [each for kind in registered_changes().values() for each in kind.candidates(now)]
+        return sorted(found, key=lambda candidate: -candidate.priority)
+
+    @property
+    def metadata(self) -> TrialMetadata:
+        return self.best.metadata
+
+    @property
+    def cores_per_process(self) -> int:
+        return max(self.cores // self.best.processes, 1)
+
+    @property
+    def waits_for_data(self) -> bool:
+        return self.best.data_share >= _LEAST_DATA_SHARE
+
+    @property
+    def loader_share(self) -> float:
+        """Of a step, what another way of loading might save. 0 if that is too little to try."""
+        is_crowded = self.metadata.workers >= self.cores_per_process
+        is_slow = self.metadata.dataset and (self.waits_for_data or is_crowded)
+        return max(self.best.data_share, 0.1) if is_slow else 0
+
+    @property
+    def model_share(self) -> float:
+        """Of a step, what the model takes. 0 if that is too little to try."""
+        phases = self.job.steps.phases
+        of_model = phases["forward"] + phases["backward"] + phases["other"]
+        share = (1 - self.best.data_share) * of_model / (1 - phases["data"] or 1)
+        return share if share >= _LEAST_MODEL_SHARE and self.job.models else 0
+
+    def share(self, rule: str) -> float:
+        return max((each.share or 0.5 for each in self.findings if each.rule == rule), default=0)
+
+    def at_note(self, kind: str, edit: str) -> str:
+        note = self.job.note(kind)
+        return self._at(note.site if note else None, edit)
+
+    def at_loader(self, edit: str) -> str:
+        numbers = self.job.trainers[0].training_loaders if self.job.trainers else set()
+        fed = (loader.site for loader in self.job.records(Loader) if loader.number in numbers)
+        return self._at(next(fed, None), edit)
+
+    def at_model(self, edit: str) -> str:
+        return self._at(next((model.site for model in self.job.models), None), edit)
+
+    def _at(self, site: Frame | None, edit: str) -> str:
+        return f"{self.job.shown(site.file)}:{site.line}  {edit}" if site else edit
