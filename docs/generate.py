@@ -1,4 +1,4 @@
-"""Writes the reference pages from the docstrings of the rules and the speed-ups: `make docs`."""
+"""Writes the reference pages from the docstrings of rules, speed-ups and changes: `make docs`."""
 
 import ast
 import re
@@ -32,11 +32,13 @@ def pages():
         return "recordings, traces" if "def check_traces" in source else "recordings"
 
     def exactness(source):
-        return re.search(r"Exactness\.(\w+)", source)[1].lower().replace("_", "-")
+        found = re.search(r"Exactness\.(\w+)", source)
+        return found[1].lower().replace("_", "-") if found else "changes-training"
 
     return {
         DOCS / "rules.md": page("rules", "rules.md", "Judges", evidence),
         DOCS / "speedups.md": page("speedups", "speedups.md", "Class", exactness),
+        DOCS / "changes.md": page("tune/changes", "changes.md", "Class", exactness),
     }
 
 
