@@ -35,7 +35,7 @@ def _leave_sign(folder: str) -> None:
 def _load_openmp(settings: Settings) -> None:
     from torchpace.machine import openmp
 
-    openmp.attach(settings)
+    openmp.load_before_torch()
 
 
 def _install_speedups(settings: Settings) -> None:

@@ -69,21 +69,100 @@ def test_threads_last_and_nothing_else_changes(script, python, torchpace_cli):
     assert (preloaded["births"], preloaded["gradients"]) == (0, stock["gradients"])
 
 
-@needs_runtime
-def test_kernels_share_work_through_the_interface_of_windows_and_macos(script, torchpace_cli):
-    source = """
-        import torch
-        from torchpace.ops.team import team_in
-        from torchpace.machine.openmp import runtime
-        from torchpace.speedups.recurrent.stack import KERNELS
+HABITS = """
+    import json, multiprocessing, os, pickle, threading
+    import torch
 
-        torch.set_num_threads(3)
-        layer, inputs = torch.nn.GRU(4, 256), torch.randn(20, 1, 4)
-        stock = layer(inputs)
-        KERNELS.load().current_team = lambda: team_in(runtime, 3, gnu=False)
-        torch.testing.assert_close(layer(inputs), stock)
-    """
-    assert "applied    compiled-rnn" in torchpace_cli("run", script(source)).stderr
+    def affinities():
+        return {tuple(os.sched_getaffinity(int(each))) for each in new_threads()}
+
+    def new_threads():
+        return set(os.listdir("/proc/self/task")) - at_first
+
+    def in_a_thread():
+        torch.ones(1 << 20).exp()
+        found["thread and its team"] = sorted(affinities())
+
+    def in_a_child():
+        torch.set_flush_denormal(True)
+        found["flushed before the team began"] = kept(tiny * 2)
+        found["child"] = sorted(affinities())
+        print(json.dumps(found), flush=True)
+
+    def kept(values):
+        return int(values.view(torch.int32).count_nonzero())
+
+    torch.set_num_threads(2)
+    found, at_first = {}, set(os.listdir("/proc/self/task"))
+    tiny = torch.frombuffer(bytearray(b"\\0\\1\\0\\0" * (1 << 20)), dtype=torch.float32)
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    found["pickles"] = pickle.loads(pickle.dumps(os.sched_setaffinity)).__name__
+    found["threads before any work"] = len(new_threads())
+    child = multiprocessing.get_context("fork").Process(target=in_a_child)
+    child.start(), child.join()
+
+    tiny * 1
+    found["team"] = sorted(affinities())
+    thread = threading.Thread(target=in_a_thread)
+    thread.start(), thread.join()
+    torch.set_flush_denormal(True)
+    found["flushed after the team began"] = kept(tiny * 2)
+    print(json.dumps(found))
+"""
+
+
+@needs_runtime
+def test_affinities_and_denormals_are_as_under_gnu(script, python, torchpace_cli):
+    stock = python(script(HABITS)).stdout
+    done = torchpace_cli("run", "--exact", "train.py")
+    assert done.stdout == stock and len(stock.splitlines()) == 2
+    assert "applied    lasting-threads" in done.stderr
+
+
+SECOND_COPY = """
+    import ctypes, os, shutil, sys
+
+    def load_copy():
+        shutil.copyfile(os.environ["TORCHPACE_OPENMP"], "libprivate.so")
+        return ctypes.CDLL("./libprivate.so")
+
+    if sys.argv[1] == "started before":
+        load_copy().omp_get_max_threads()
+    if sys.argv[1] == "torch's own before":
+        import importlib.util
+        folder = importlib.util.find_spec("torch").submodule_search_locations[0]
+        ctypes.CDLL(f"{folder}/lib/libgomp.so.1")
+    import torch
+
+    if sys.argv[1] == "after":
+        from torchpace.machine.openmp import runtime
+        from torchpace.ops.linkage import linkage_table
+        from numba.np.ufunc import omppool  # it is linked to another runtime
+
+        slot = linkage_table(omppool.__file__).slot("GOMP_parallel")
+        assert slot.value == ctypes.cast(runtime.GOMP_parallel, ctypes.c_void_p).value
+        load_copy().omp_get_max_threads()  # it must not abort
+    assert "KMP_DUPLICATE_LIB_OK" not in os.environ
+    torch.ones(1 << 20).exp()
+"""
+
+
+@needs_runtime
+@pytest.mark.parametrize(
+    ("when", "outcome"),
+    [("started before", "fell back"), ("torch's own before", "fell back"), ("after", "applied")],
+)
+def test_we_never_add_a_runtime_to_those_at_work(script, torchpace_cli, when, outcome):
+    done = torchpace_cli("run", "--exact", script(SECOND_COPY), when)
+    assert f"{outcome:<11}lasting-threads" in done.stderr
+
+
+def test_a_runtime_is_found_wherever_the_path_leads(tmp_path, monkeypatch):
+    """As through a .pth file, into another environment."""
+    (packages := tmp_path / "lib/python3.11/site-packages").mkdir(parents=True)
+    (tmp_path / "lib/libiomp5.so").touch()
+    monkeypatch.syspath_prepend(packages)
+    assert str(tmp_path / "lib/libiomp5.so") in environment.installed_runtimes()
 
 
 @needs_runtime
@@ -98,7 +177,7 @@ def test_the_users_own_settings_stand():
 
 def test_off_leaves_the_environment_alone():
     base = {"PATH": os.defpath}
-    settings = Settings(off=("lasting-threads", "allocator"))
+    settings = Settings(off=("lasting-threads",))
     assert environment.speedup_environment(settings, base) == base
 
 

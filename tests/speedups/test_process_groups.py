@@ -2,8 +2,8 @@ import runpy
 
 import pytest
 
-from torchpace.speedups.processes.groups import group_being_started
-from torchpace.speedups.processes.lengths import Unknown
+from torchpace.speedups.engine.fallback import Unsupported
+from torchpace.speedups.processes.groups import size_of_group
 
 PREAMBLE = """
 import argparse, collections, contextlib, itertools, os
@@ -36,8 +36,8 @@ def sizes_seen(tmp_path, source):
     class Process:
         def start(self):
             try:
-                sizes.append(group_being_started().size)
-            except Unknown:
+                sizes.append(size_of_group())
+            except Unsupported:
                 sizes.append(None)
 
         def join(self, timeout=None):

@@ -5,10 +5,12 @@ import sys
 from torchpace.cli.failure import Failure
 from torchpace.cli.stderr import make_stderr_safe, say
 from torchpace.runner.command import BadCommand, parse_command
+from torchpace.runner.signals import hear_from_children
 
 
 def main() -> None:
     make_stderr_safe()
+    hear_from_children()
     try:
         match sys.argv[1:]:
             # Importing the parser would be a third of the launcher's time.

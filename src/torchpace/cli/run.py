@@ -12,7 +12,7 @@ from torchpace.cli.job_words import TakesJob, job_command
 from torchpace.cli.run_job import run_job
 from torchpace.cli.stderr import say
 from torchpace.runner.command import Command
-from torchpace.runner.environment import NoRuntime, allocator_variables, preload_variables
+from torchpace.runner.environment import NoRuntime, preload_variables
 from torchpace.runner.signals import signals_held
 from torchpace.speedups.engine.registry import check_names
 
@@ -69,9 +69,8 @@ def _with_plan(settings: Settings, file: Path, command: Command) -> Settings:
 
 
 def _print_environment(settings: Settings) -> None:
-    variables = allocator_variables(settings)
     try:
-        variables.update(preload_variables(settings))
+        variables = preload_variables(settings)
     except NoRuntime as reason:
         raise Failure(f"No OpenMP runtime to preload: {reason}.") from reason
     for name, value in variables.items():

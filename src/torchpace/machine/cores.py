@@ -6,6 +6,7 @@ import math
 import os
 import sys
 from pathlib import Path
+from typing import Sequence
 
 
 def available_cores() -> int:
@@ -24,6 +25,18 @@ def allowed_cpus() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return _windows_affinity() or list(range(os.cpu_count() or 1))
+
+
+def physical_cores(cpus: Sequence[int], root: Path = Path("/")) -> int:
+    """How many cores there are behind these logical CPUs."""
+    folder = root / "sys/devices/system/cpu"
+    siblings = {read_setting(folder / f"cpu{cpu}/topology/thread_siblings_list") for cpu in cpus}
+    if "" not in siblings:
+        return len(siblings)
+    import psutil
+
+    logical = os.cpu_count() or 1
+    return math.ceil(len(cpus) * (psutil.cpu_count(logical=False) or logical) / logical)
 
 
 def cpu_quota(root: Path = Path("/")) -> float | None:

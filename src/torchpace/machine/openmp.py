@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import glob
-import importlib.util
 import os
 import re
 import sys
 from typing import Mapping
-
-from torchpace.boot.settings import Settings
 
 VARIABLE = "TORCHPACE_OPENMP"  # the library that the launcher found and tried
 
 SETTINGS = {
     "KMP_BLOCKTIME": "1",  # milliseconds that an idle thread spins, yielding, before it sleeps
     "KMP_AFFINITY": "none",  # some releases would otherwise bind forked children to one core
-    "KMP_DUPLICATE_LIB_OK": "TRUE",  # or a package with a copy of its own would abort the job
+    "KMP_INHERIT_FP_CONTROL": "0",  # GNU's threads do not follow `set_flush_denormal` either
     "KMP_WARNINGS": "0",
 }
 _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
@@ -26,34 +22,32 @@ _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY")
 runtime: ctypes.CDLL | None = None
 
 
-def attach(settings: Settings) -> None:
-    """Called just before torch is imported: whichever library is global first gets its calls."""
+def load_before_torch() -> None:
+    """The first library to be global gets the OpenMP calls of all that load after it, even of
+    those that bring a runtime of their own. So no more runtimes are at work than without us.
+    """
     global runtime
-    if VARIABLE not in os.environ or binds_threads(os.environ) or not _torch_ships_gnu():
+    if VARIABLE not in os.environ or binds_threads(os.environ):
         return
-    if os.environ.get("KMP_AFFINITY", "").lower() == "disabled":  # it would abort after a fork
-        return
-    if hasattr(ctypes.CDLL(None), "GOMP_parallel"):  # the user has preloaded their own choice
-        return
-    os.environ.update(unset_settings(os.environ))
-    with contextlib.suppress(OSError):  # the job's Python may be built for another system
-        runtime = ctypes.CDLL(os.environ[VARIABLE], ctypes.RTLD_GLOBAL)
-        unregister(runtime)
+    if _torch_ships_gnu() and not _has_runtime():
+        os.environ.update(unset_settings(os.environ))
+        with contextlib.suppress(OSError):  # the job's Python may be built for another system
+            runtime = start_runtime(os.environ[VARIABLE])
 
 
-def unregister(loaded: ctypes.CDLL) -> None:
-    """The runtime's note of itself would outlive a process that is killed, or forked."""
-    loaded.GOMP_parallel(ctypes.CDLL(None).getpid, None, 1, 0)  # by now it has written the note
-    name = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
-    for folder in ("/dev/shm", "/tmp"):
+def start_runtime(library: str) -> ctypes.CDLL:
+    loaded = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    loaded.omp_get_max_threads()  # this starts it, but no thread
+    for path in _registrations():  # it would outlive a process that is killed, or forked
         with contextlib.suppress(OSError):
-            os.unlink(os.path.join(folder, name))
+            os.unlink(path)
+    return loaded
 
 
 def binds_threads(environment: Mapping[str, str]) -> bool:
     """Whether the user has told OpenMP where to put its threads."""
     values = {environment.get(name, "").lower() for name in _BINDING}
-    return bool(values - {"", "none", "false", "disabled"})
+    return bool(values - {"", "none", "false"})
 
 
 def unset_settings(environment: Mapping[str, str]) -> dict[str, str]:
@@ -64,11 +58,27 @@ def unset_settings(environment: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in SETTINGS.items() if name not in theirs}
 
 
+def _registrations() -> list[str]:
+    """The file by which an Intel or LLVM runtime tells a second copy to abort."""
+    name = f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}"
+    return [os.path.join(folder, name) for folder in ("/dev/shm", "/tmp")]
+
+
+def _has_runtime() -> bool:
+    """One that the user preloaded, that torch would share with another package, or that is a
+    copy of ours at work.
+    """
+    with contextlib.suppress(OSError):
+        return bool(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD))
+    is_registered = any(map(os.path.exists, _registrations()))
+    return is_registered or hasattr(ctypes.CDLL(None), "GOMP_parallel")
+
+
 def _torch_ships_gnu() -> bool:
     """False too for a torch older than the speed-ups serve."""
-    spec = getattr(sys.modules.get("torch"), "__spec__", None) or importlib.util.find_spec("torch")
-    folder = os.path.dirname(spec.origin) if spec and spec.origin else ""
-    if not glob.glob(os.path.join(glob.escape(folder), "lib", "libgomp*")):
+    folder = sys.modules["torch"].__path__[0]
+    libraries = os.path.join(folder, "lib")
+    if not os.path.isdir(libraries) or not any("libgomp" in name for name in os.listdir(libraries)):
         return False
     with open(os.path.join(folder, "version.py"), encoding="utf-8") as file:
         version = re.search(r"__version__ = .(\d+)\.(\d+)", file.read())

@@ -24,6 +24,12 @@ while asked := os.read(0, 1):
 """
 
 
+def hear_from_children() -> None:
+    """If we were started with SIGCHLD ignored, or on macOS unhandled, we would not."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+
 @contextlib.contextmanager
 def signals_held() -> Iterator[set[int]]:
     """Keeps signals from us, and for good from any thread that starts meanwhile, which would
@@ -54,7 +60,6 @@ def relay_until_exit(
     if sys.platform == "win32":
         with meanwhile:
             return child.wait()
-    signal.signal(signal.SIGCHLD, lambda *_: None)  # macOS discards what has no handler
     with contextlib.closing(_Relay(child.pid, argv)) as relay, meanwhile:
         child.returncode = relay.run()
     return child.returncode

@@ -23,86 +23,101 @@ Where the script calls `torch.set_num_threads`, or `OMP_NUM_THREADS` or `MKL_NUM
 and for a loop whose length cannot be known at its first process, or which may wait for each.
 """
 
+import multiprocessing
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import torch
 
 from torchpace.boot.patching import Order
+from torchpace.machine.allocation import VARIABLE, CpuAllocation, local_ranks, own_allocation
 from torchpace.machine.cores import allowed_cpus, available_cores
+from torchpace.machine.threads import thread_count
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
-from torchpace.speedups.processes.seats import Seat, on_seated, seat_in
 
-_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+# A child of the fork server does not get its parent's environment, but does get its own object.
+_ATTRIBUTE = "_torchpace_cpus"
 
 
 @register("thread-budget", Exactness.ROUNDING, example=None, order=Order.RESOURCES)
 def install(speedup: Speedup) -> None:
-    script_chose = False
+    threads = thread_count(speedup)
 
-    def note_choice(*_: Any) -> None:
-        nonlocal script_chose
-        script_chose = True
-        raise Unsupported
-
-    def keep_to_share(seat: Seat) -> None:
-        nonlocal script_chose
-        cores = available_cores()
-        if seat.group_size == 1 and not seat.cores and cores == len(allowed_cpus()):
+    def take_share(process: BaseProcess, *_: object, **__: object) -> None:
+        if hasattr(process, _ATTRIBUTE):
+            os.environ[VARIABLE] = getattr(process, _ATTRIBUTE)
+        is_shared = VARIABLE in os.environ or local_ranks(os.environ) > 1
+        if not is_shared and available_cores() == len(allowed_cpus()):
             return
-        if script_chose or _set_in_environment():
-            raise Unsupported("" if _is_torchrun_rank() else "the script sets its own threads")
-        share = min(cores, seat.cores or cores)
-        if share < torch.get_num_threads():
-            torch.set_num_threads(share)
-            script_chose = False
-            _limit_blas(share)
-            speedup.applied(_describe(share, seat.group_size))
+        share = own_allocation()
+        if threads.limit(share.cores):
+            speedup.applied(_describe(share))
+        elif threads.is_chosen and local_ranks(os.environ) == 1:
+            raise Unsupported("the script sets its own threads")
 
-    speedup.replace(torch, "set_num_threads", note_choice)
-    if not _set_in_environment():
-        _raise_torchruns_default(speedup)
-    on_seated(speedup, keep_to_share)
+    def give_share(process: BaseProcess) -> None:
+        if share := _share_of_child():
+            setattr(process, _ATTRIBUTE, share.exported())
+
+    @speedup.guarded
+    def variables_for(args: object, environment: dict[str, str]) -> dict[str, str]:
+        if _is_torchrun() and local_ranks(environment) > 1:
+            share = own_allocation().divided(local_ranks(environment))
+            if is_set_by_user or share.cores == 1 or torch.cuda.device_count():
+                return {VARIABLE: share.exported()}
+            speedup.applied(_describe(share))
+            return {VARIABLE: share.exported(), "OMP_NUM_THREADS": str(share.cores)}
+        given = _share_of_child() if _is_python(args) else None
+        return {VARIABLE: given.exported()} if given else {}
+
+    def popen(stock: Callable[..., None], process: object, *args: Any, **options: Any) -> None:
+        environment = options.get("env")
+        command = args[0] if args else options.get("args")
+        if not (variables := variables_for(command, environment or {})):
+            return stock(process, *args, **options)
+        if environment is not None:
+            return stock(process, *args, **{**options, "env": {**environment, **variables}})
+        # Passing a copy of os.environ would lose what the script has set with os.putenv.
+        before = os.environ.get(VARIABLE)
+        os.environ.update(variables)
+        try:
+            stock(process, *args, **options)
+        finally:
+            os.environ.pop(VARIABLE, None)
+            if before:
+                os.environ[VARIABLE] = before
+
+    is_set_by_user = threads.is_chosen  # asked now, before torchrun sets OMP_NUM_THREADS to 1
+    speedup.before(BaseProcess, "start", give_share)
+    speedup.before(BaseProcess, "_bootstrap", take_share)
+    speedup.around(subprocess.Popen, "__init__", popen)
+    speedup.guarded(take_share)(multiprocessing.current_process())
 
 
-def _set_in_environment() -> bool:
-    return any(os.environ.get(name) for name in _VARIABLES)
+def _share_of_child() -> CpuAllocation | None:
+    """None for one that runs alone, and so keeps ours."""
+    from torchpace.speedups.processes.groups import size_of_group
+
+    size = size_of_group()
+    return own_allocation().divided(size) if size > 1 else None
 
 
-def _is_torchrun_rank() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
+def _describe(share: CpuAllocation) -> str:
+    count = f"{share.cores} thread{'s' * (share.cores > 1)}"
+    return f"{count} in each of {share.processes} processes" if share.processes > 1 else count
 
 
-def _describe(threads: int, processes: int) -> str:
-    count = f"{threads} thread{'s' * (threads > 1)}"
-    return f"{count} in each of {processes} processes" if processes > 1 else count
-
-
-def _limit_blas(threads: int) -> None:
-    if "numpy" in sys.modules and "OPENBLAS_NUM_THREADS" not in os.environ:
-        import threadpoolctl
-
-        for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
-            if library.num_threads > threads:
-                library.set_num_threads(threads)
-
-
-def _raise_torchruns_default(speedup: Speedup) -> None:
-    """The user has not set OMP_NUM_THREADS, so if torchrun's ranks have it, it is torchrun's 1."""
-
-    def before_popen(*_: Any, env: Any = None, **__: Any) -> None:
-        seat = seat_in(env or {})
-        if seat and seat.cores > 1 and _is_torchrun() and not torch.cuda.device_count():
-            env["OMP_NUM_THREADS"] = str(seat.cores)
-            speedup.applied(_describe(seat.cores, seat.group_size))
-        raise Unsupported
-
-    speedup.replace(subprocess.Popen, "__init__", before_popen)
+def _is_python(args: object) -> bool:
+    if not isinstance(args, list | tuple) or not args or not isinstance(args[0], str | os.PathLike):
+        return False
+    return str(args[0]) == sys.executable or os.path.basename(args[0]).startswith("python")
 
 
 def _is_torchrun() -> bool:
-    main = getattr(sys.modules["__main__"].__spec__, "name", "")
+    main = getattr(getattr(sys.modules["__main__"], "__spec__", None), "name", "")
     return main.startswith("torch.distributed.") or "torchrun" in os.path.basename(sys.argv[0])

@@ -8,8 +8,7 @@ import psutil
 
 from torchpace.analysis.job import Job
 from torchpace.boot.guard import guarded
-from torchpace.machine.cores import allowed_cpus, within_quota
-from torchpace.machine.topology import physical_cores
+from torchpace.machine.allocation import own_allocation
 from torchpace.recording.reader import Recording
 from torchpace.rules.engine.diagnosis import diagnose
 from torchpace.runner.launch_log import LaunchLog
@@ -37,7 +36,7 @@ def tune_job(
     if isinstance(stock, TrialFailure):
         raise CannotTune(stock)
     job = Job(Recording([log.folder]).catch_up())
-    cores = within_quota(len(physical_cores(allowed_cpus())))
+    cores = own_allocation().cores
     findings = guarded(diagnose, lambda fault: say(f"The diagnosis failed: {fault}"))(job) or []
     survey = Survey(job, findings, cores, psutil.virtual_memory().available, stock)
     say(survey)

@@ -1,14 +1,14 @@
 """How many workers a loader needs, from what its batches and the steps between them cost."""
 
 import math
-import os
 import statistics
 import time
 from collections import deque
 
 import psutil
 
-from torchpace.machine.cores import allowed_cpus, available_cores
+from torchpace.machine.allocation import own_allocation
+from torchpace.machine.cores import allowed_cpus
 
 # A batch that costs less than this to make costs more to fetch from a worker.
 HAND_OVER_S = {"threads": 1e-3, "processes": 0.4e-3}
@@ -19,10 +19,7 @@ _IDLE_WINDOW_S = 0.04
 
 
 def cores_for_loading() -> int:
-    """Our share of the machine. Ranks that are pinned to cores have had theirs already."""
-    ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-    share = (os.cpu_count() or 1) // int(ranks) if ranks.isdigit() and int(ranks) else math.inf
-    return int(max(1, min(available_cores(), share, _MOST_CORES)))
+    return min(own_allocation().cpus, _MOST_CORES)
 
 
 def most_workers(cores: int) -> int:

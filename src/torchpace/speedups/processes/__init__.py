@@ -1,1 +1,1 @@
-"""Which processes of a job run side by side: what `thread-budget` and `placement` go by."""
+"""How many processes of a job run side by side: what `thread-budget` goes by."""

@@ -9,6 +9,9 @@ import os
 from types import FrameType, MemberDescriptorType
 from typing import Any
 
+from torchpace.speedups.engine.fallback import Unsupported
+
+UNKNOWN = "cannot tell how many processes a loop will start"
 _SIZED = (list, tuple, range, dict, set, frozenset)
 _ARITHMETIC = {
     ast.Add: operator.add,
@@ -16,10 +19,6 @@ _ARITHMETIC = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
 }
-
-
-class Unknown(Exception):
-    pass
 
 
 def length_of(expression: ast.expr, frame: FrameType) -> int:
@@ -39,7 +38,7 @@ def length_of(expression: ast.expr, frame: FrameType) -> int:
                 return math.prod(length_of(each, frame) for each in (first, *others))
     value = _value(expression, frame)
     if not isinstance(value, _SIZED):
-        raise Unknown
+        raise Unsupported(UNKNOWN)
     return len(value)
 
 
@@ -65,14 +64,14 @@ def _value(expression: ast.expr, frame: FrameType) -> Any:
                 return length_of(arguments[0], frame)
             if _among(function, range, int, min, max, os.cpu_count) or _counts_devices(function):
                 return function(*(_integer(argument, frame) for argument in arguments))
-    raise Unknown
+    raise Unsupported(UNKNOWN)
 
 
 def _attribute(owner: Any, name: str) -> Any:
     try:
         found = inspect.getattr_static(owner, name)
     except AttributeError:
-        raise Unknown from None
+        raise Unsupported(UNKNOWN) from None
     # Slots and a named tuple's fields are read by C code; a property would run the user's.
     is_field = isinstance(found, MemberDescriptorType) or isinstance(owner, tuple)
     return getattr(owner, name) if is_field and not isinstance(found, property) else found
@@ -81,7 +80,7 @@ def _attribute(owner: Any, name: str) -> Any:
 def _integer(expression: ast.expr, frame: FrameType) -> int:
     value = _value(expression, frame)
     if type(value) is not int:
-        raise Unknown
+        raise Unsupported(UNKNOWN)
     return value
 
 
