@@ -3,64 +3,84 @@
 ## What it does
 
 glibc hands large freed blocks back to the system, and the next step pays a page fault for every
-4 KB of its activations and gradients. Here blocks of up to 32 MB come from the heap, which keeps
-its free end up to a fifth of the process's peak memory. Under `torchpace run`, larger blocks are
-still handed back, but ask for transparent huge pages, so that they fault 512 times less often.
+4 KB of its activations and gradients. Here the pages of a freed tensor of 128 KB or more are kept,
+and later tensors of any size are cut from them.
+
+Kept pages go back to the system as soon as the process would be a sixth larger than it has ever
+needed to be, before a fork, and after two seconds in which none was reused. While more than 32 MB
+are kept, one sleeping thread checks the process's size, since NumPy and Python take memory too.
 
 ## When it applies
 
-On Linux with glibc; huge pages need glibc 2.35 and a kernel that allows them.
+To CPU tensors, on Linux on x86-64 with glibc.
 
 ## Falls back
 
-Where `MALLOC_MMAP_THRESHOLD_`, `MALLOC_TRIM_THRESHOLD_` or the like is set.
+Where you preload another allocator, set `MALLOC_MMAP_THRESHOLD_`, `MALLOC_TRIM_THRESHOLD_` or the
+like, or limit the address space; and without /proc.
 """
 
 import ctypes
+import functools
 import os
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_IN_HEAP = 32 << 20  # the most that glibc accepts
-_LEAST_KEPT = 2 * _LARGEST_IN_HEAP  # what glibc comes to by itself, once it has freed such a block
-_KEPT_SHARE = 0.2
+if TYPE_CHECKING:
+    from torchpace.ops.loader import Kernels
+
 _THEIR_SETTING = r"(?i)malloc[._](mmap_threshold|mmap_max|trim_threshold|top_pad)"
+_STATM = b"/proc/self/statm"
 
 
-@register("allocator", Exactness.IDENTICAL, example=None)
+def example() -> list[torch.Tensor]:
+    return [(torch.randn(size) * 2).sum() for size in (300_000, 200_000, 300_000)]
+
+
+@register("allocator", Exactness.IDENTICAL, example=example)
 def install(speedup: Speedup) -> None:
-    if sys.platform != "linux":
+    if sys.platform != "linux" or os.uname().machine != "x86_64" or not os.path.exists(_STATM):
         return
+    from torchpace.ops.linkage import linkage_table, redirect
+
+    _check_malloc_is_stock()
+    allocate, deallocate = map(linkage_table("libc10.so").slot, ("posix_memalign", "free"))
+    if allocate is None or deallocate is None:
+        raise Unsupported("this build of torch has an allocator of its own")
+    pool = _start_pool()
+    redirect(deallocate, pool.addresses["deallocate"])  # for good: our blocks may outlive an undo
+    speedup.undo.callback(redirect(allocate, pool.addresses["allocate"]))
+    reuses = pool.variables["reuses"]
+    before = reuses.value
+    speedup.applied_when(lambda: reuses.value > before)
+
+
+def _check_malloc_is_stock() -> None:
     import resource
 
-    libc = ctypes.CDLL(None)
-    if not hasattr(libc, "gnu_get_libc_version"):
-        return
     if re.search(_THEIR_SETTING, " ".join([*os.environ, os.environ.get("GLIBC_TUNABLES", "")])):
         raise Unsupported("the environment sets malloc's thresholds")
-    kept = 0
+    limits = (resource.RLIMIT_AS, resource.RLIMIT_DATA)
+    if any(resource.getrlimit(limit)[0] != resource.RLIM_INFINITY for limit in limits):
+        raise Unsupported("the address space is limited")
+    if not hasattr(ctypes.CDLL(None), "gnu_get_libc_version"):
+        raise Unsupported
+    frees = (ctypes.CDLL(library).free for library in (None, "libc.so.6"))
+    if len({ctypes.cast(free, ctypes.c_void_p).value for free in frees}) > 1:
+        raise Unsupported("another allocator is preloaded")
 
-    def follow_peak(*_: Any) -> None:
-        nonlocal kept
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        wanted = min(max(_LEAST_KEPT, int(_KEPT_SHARE * peak)), 2**31 - 1)
-        if wanted > kept:
-            kept = wanted
-            libc.mallopt(_M_TRIM_THRESHOLD, kept)
 
-    def after_step(*_: Any) -> None:
-        if not torch.compiler.is_compiling():
-            follow_peak()
+@functools.cache
+def _start_pool() -> "Kernels":
+    from torchpace.ops.loader import load_kernels
 
-    libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_HEAP)
-    follow_peak()
-    speedup.undo.callback(register_optimizer_step_post_hook(speedup.guarded(after_step)).remove)
-    speedup.applied()
+    pool = load_kernels("torchpace.speedups.kernels.page_pool", must_be_kept=True)
+    names = ("watch", "before_fork", "after_fork_in_parent", "after_fork_in_child")
+    pool.start(_STATM, *(pool.addresses[name] for name in names))
+    return pool
