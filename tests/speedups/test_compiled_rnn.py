@@ -11,11 +11,12 @@ from torch import nn
 from torch.nn.utils import parametrizations
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.speedups.operators import assert_as_accurate, threads
-from torchpace.ops.loading import LazyKernels
-from torchpace.speedups.operators import products
-from torchpace.speedups.recurrent import stack, sweep
+from torchpace.ops import loader
+from torchpace.ops.cache import KernelsUnavailable
+from torchpace.speedups import compiled_rnn
 
 KINDS = {
     "gru": nn.GRU,
@@ -32,10 +33,10 @@ def compiled(sped_up):
 
     @contextlib.contextmanager
     def block(applies=True):
-        with pytest.MonkeyPatch.context() as patch, sped_up("compiled-rnn") as ledger:
-            patch.setattr(stack, "saving_us", lambda *_: 10**9)
-            yield ledger
-        assert bool(ledger.details("applied")) == applies
+        with pytest.MonkeyPatch.context() as patch, sped_up("compiled-rnn") as log:
+            patch.setattr(compiled_rnn, "beats_stock", lambda *_: True)
+            yield log
+        assert bool(log.details("applied")) == applies
 
     return block
 
@@ -102,29 +103,25 @@ def test_every_way_of_sharing_among_threads(compiled, kind, hidden, steps, batch
         assert_as_accurate(ours, run(), run(torch.float64))
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_with_the_products_that_zen5_gets(compiled, monkeypatch):
-    monkeypatch.setattr(sweep, "product", products.by_onednn)
-    run = functools.partial(train_step, nn.GRU(7, 20), torch.randn(9, 3, 7), (), None)
-    with compiled():
-        ours = run()
-    assert_as_accurate(ours, run(), run(torch.float64))
-
-
 @pytest.mark.parametrize(
-    ("kind", "steps", "trains", "applies"),
+    ("kind", "shape", "cpu", "applies"),
     [
-        ("gru", 1, True, False),
-        ("gru", 30, True, True),
-        ("gru", 30, False, True),
-        ("lstm", 30, False, False),
+        ("gru", (1, 4), "AVX2", False),
+        ("gru", (30, 4), "AVX512", True),
+        ("tanh", (5, 4), "AVX2", False),
+        ("lstm", (30, 4), "AVX2", True),
+        ("lstm", (30, 2), "AVX512", True),
+        ("lstm", (30, 3), "AVX512", not torch.backends.mkldnn.is_available()),
     ],
 )
-def test_stock_runs_where_it_is_as_fast(sped_up, kind, steps, trains, applies):
-    stack.KERNELS.load()
-    with sped_up("compiled-rnn") as ledger, torch.set_grad_enabled(trains):
-        KINDS[kind](8, 32)(torch.ones(steps, 4, 8))
-    assert bool(ledger.details("applied")) == applies
+@pytest.mark.parametrize("trains", [True, False])
+def test_the_first_call_chooses_by_shape_and_cpu(
+    sped_up, monkeypatch, kind, shape, cpu, applies, trains
+):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
+    with sped_up("compiled-rnn") as log, torch.set_grad_enabled(trains):
+        KINDS[kind](8, 32)(torch.ones(*shape, 8))
+    assert bool(log.details("applied")) == applies
 
 
 @each_kind
@@ -254,10 +251,26 @@ def scripted(layer, inputs):
     return torch.jit.load(io.BytesIO(saved.getvalue()))(inputs)
 
 
+def traced(layer, inputs):
+    return torch.jit.trace(layer, inputs, check_trace=False)(2 * inputs)
+
+
+def with_a_zero_gradient(layer, inputs):
+    """The gradient of `sgn` is a tensor without memory."""
+    output, state = layer(inputs)
+    return torch.autograd.grad(output.sgn().sum() + state.sum(), inputs)
+
+
+def backward_under_autocast(layer, inputs):
+    loss = layer(inputs)[0].sum()
+    with torch.autocast("cpu"):
+        return torch.autograd.grad(loss, inputs)
+
+
 FAST = [
     gradient_penalty, carried_state_penalty, batched_jacobian, backward_twice, edited_in_place,
-    checkpointed, frozen_and_unbatched, parametrized_and_hooked, subclassed, inferred,
-    frozen_with_a_residual_in_place,
+    with_a_zero_gradient, backward_under_autocast, frozen_and_unbatched, parametrized_and_hooked,
+    subclassed, inferred, frozen_with_a_residual_in_place,
 ]  # fmt: skip
 STOCK = [
     under_torch_func,
@@ -267,6 +280,8 @@ STOCK = [
     projected,
     empty_batch,
     scripted,
+    traced,
+    checkpointed,
 ]
 
 
@@ -293,7 +308,7 @@ def test_other_uses_give_what_stock_gives(compiled, kind, use):
 
 @pytest.mark.filterwarnings("ignore")
 def test_torch_compile_trains_alike(sped_up, monkeypatch):
-    monkeypatch.setattr(stack, "saving_us", lambda *_: 10**9)
+    monkeypatch.setattr(compiled_rnn, "beats_stock", lambda *_: True)
     layer, inputs = nn.GRU(3, 5), torch.randn(4, 2, 3, requires_grad=True)
 
     def loss(inputs):
@@ -318,30 +333,100 @@ def test_weights_of_the_wrong_shape_get_torchs_own_error(compiled, spoil):
         layer(torch.ones(4, 2, 3))
 
 
-def test_kernels_load_after_a_fixed_amount_of_work(sped_up, monkeypatch):
-    monkeypatch.setattr(stack, "KERNELS", LazyKernels(stack.KERNELS.name))
-    layer = nn.GRU(2, 4)
-    with sped_up("compiled-rnn") as ledger:
-        layer(torch.ones(20, 1, 2))
-        assert not ledger.details("applied")
-        layer(torch.ones(9000, 1, 2))
-        assert ledger.details("applied")
+class PassiveMode(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        return function(*args, **(kwargs or {}))
 
 
-def test_a_checkpoint_survives_the_kernels_loading_before_its_second_run(sped_up, monkeypatch):
-    monkeypatch.setattr(stack, "KERNELS", LazyKernels(stack.KERNELS.name))
-    layer, inputs = nn.GRU(2, 4), torch.randn(20, 1, 2, requires_grad=True)
-    wanted = torch.autograd.grad(layer(inputs)[0].sum(), inputs)
-    with sped_up("compiled-rnn"):
-        output = checkpoint(lambda x: layer(x)[0], inputs, use_reentrant=False)
-        stack.KERNELS.load()
-        torch.testing.assert_close(torch.autograd.grad(output.sum(), inputs), wanted)
+CONTEXTS = {
+    "nothing": contextlib.nullcontext,
+    "flop counter": lambda: FlopCounterMode(display=False),
+    "function mode": PassiveMode,
+    "device": lambda: torch.device("cpu"),
+    "no oneDNN": lambda: torch.backends.mkldnn.flags(enabled=False),
+    "dual level": torch.autograd.forward_ad.dual_level,
+}
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("name", CONTEXTS)
 @pytest.mark.parametrize(
-    ("cpu", "batch", "is_ours"), [("AVX512", 2, True), ("AVX512", 3, False), ("AVX2", 3, True)]
+    "where", [["forward"], ["backward"], ["forward", "backward"]], ids="+".join
 )
-def test_with_avx512_a_batch_of_lstm_sequences_stays_stock(monkeypatch, cpu, batch, is_ours):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: cpu)
-    assert (stack.saving_us(stack.LSTM, [batch] * 200, 128, trains=True) > 0) == is_ours
+def test_a_checkpoint_may_be_recomputed_in_another_context(sped_up, reentrant, name, where):
+    layer, inputs = nn.GRU(4, 8), torch.randn(9, 3, 4, requires_grad=True)
+    (wanted,) = torch.autograd.grad(layer(inputs)[0].square().sum(), inputs)
+    with sped_up("compiled-rnn"):
+        with CONTEXTS[name if "forward" in where else "nothing"]():
+            loss = checkpoint(lambda x: layer(x)[0], inputs, use_reentrant=reentrant).square().sum()
+        with CONTEXTS[name if "backward" in where else "nothing"]():
+            loss.backward()
+    torch.testing.assert_close(inputs.grad, wanted)
+
+
+@each_kind
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("grad_mode", [False, True])
+def test_a_recomputation_repeats_the_bits_of_its_forward_pass(sped_up, kind, reentrant, grad_mode):
+    layer, outputs = KINDS[kind](4, 24, 2, dropout=0.3), []
+
+    def block(inputs):
+        with torch.set_grad_enabled(grad_mode and torch.is_grad_enabled()):
+            outputs.append(layer(inputs)[0])
+        return outputs[-1] * inputs[..., :1].exp()
+
+    with sped_up("compiled-rnn") as log:
+        inputs = torch.randn(20, 2, 4, requires_grad=True)
+        checkpoint(block, inputs, use_reentrant=reentrant).sum().backward()
+    assert bool(log.details("applied")) == (reentrant or not grad_mode)
+    assert torch.equal(*outputs)
+
+
+def saved_tensor_hooks(layer, seen):
+    return torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: seen.append(tensor.shape) or tensor, lambda tensor: tensor
+    )
+
+
+def module_hook(layer, seen):
+    return layer.register_backward_hook(lambda module, given, _: seen.append(len(given)))
+
+
+def global_hook(layer, seen):
+    register = nn.modules.module.register_module_backward_hook
+    return register(lambda module, given, _: seen.append(len(given)))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["gru", "lstm"])
+@pytest.mark.parametrize("hook", [saved_tensor_hooks, module_hook, global_hook])
+def test_hooks_see_the_stock_graph(compiled, monkeypatch, kind, hook):
+    monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)
+
+    def run():
+        layer, seen = KINDS[kind](3, 5), []
+        with hook(layer, seen):
+            layer(torch.ones(6, 2, 3))[0].sum().backward()
+        return seen
+
+    with compiled(applies=False):
+        ours = run()
+    assert ours
+    assert ours == run()
+
+
+def test_stock_runs_and_says_why_where_kernels_cannot_be_had(compiled, monkeypatch):
+    attempts = []
+
+    def fail(*_, **__):
+        attempts.append(True)
+        raise KernelsUnavailable("no room")
+
+    monkeypatch.setattr(loader, "load_kernels", fail)
+    layer, inputs = nn.GRU(3, 5), torch.randn(6, 2, 3)
+    with compiled(applies=False) as log:
+        ours = layer(inputs), layer(inputs)
+    assert "no room" in log.details("fell back")
+    assert len(attempts) == 1
+    assert torch.equal(ours[1][0], layer(inputs)[0])

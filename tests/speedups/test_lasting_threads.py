@@ -187,3 +187,22 @@ def test_without_a_working_runtime_the_summary_says_why(tmp_path, monkeypatch, l
     assert openmp.VARIABLE not in environment.speedup_environment(Settings(str(tmp_path)), {})
     (entry,) = read_entries(tmp_path)
     assert entry.outcome == "fell back" and reason in entry.detail
+
+
+@needs_runtime
+def test_kernels_share_work_through_the_interface_of_windows_and_macos(script, torchpace_cli):
+    source = """
+        import torch
+        from torchpace.ops import compiler, loader, parallel
+
+        parallel.HAS_GNU_INTERFACE = False
+        kernels = loader.Kernels(compiler.compile_module("torchpace.ops.recurrent.sweeps"))
+        load = loader.load_kernels
+        loader.load_kernels = lambda name, **kw: kernels if "sweeps" in name else load(name, **kw)
+        torch.set_num_threads(3)
+        layer, inputs = torch.nn.GRU(4, 256), torch.randn(20, 1, 4)
+        ours = layer(inputs)[0]
+        assert kernels.variables["import.__kmpc_fork_call"] and kernels.variables["used_threads"]
+        torch.testing.assert_close(ours, layer.double()(inputs.double())[0].float())
+    """
+    assert "applied    compiled-rnn" in torchpace_cli("run", script(source)).stderr

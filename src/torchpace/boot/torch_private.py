@@ -45,6 +45,7 @@ PLACES = {
     "foreach_mul_": "torch:_foreach_mul_",
     "has_amx": "torch.cpu:_is_amx_tile_supported",
     "has_avx512_bf16": "torch.cpu:_is_avx512_bf16_supported",
+    "rnn_operators": "torch:_VF",
     # Nested containers
     "tree_flatten": "torch.utils._pytree:tree_flatten",
     "tree_leaves": "torch.utils._pytree:tree_leaves",

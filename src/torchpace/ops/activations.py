@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from torchpace.ops.jit import helper
+from torchpace.ops.native import inline
 from torchpace.ops.simd import fma, if_greater, lane_by_lane, maximum
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's lowest bits
@@ -21,7 +21,7 @@ def _power_of_two(typing: Any, rounded: Any) -> Any:
     return lane_by_lane(emit, rounded)
 
 
-@helper(forceinline=True)
+@inline
 def _exp_parts(x: Any) -> tuple[Any, Any]:
     """exp(x) as scale * (1 + rest), with `rest` accurate even when it is tiny."""
     x = if_greater(x, 88.7, 88.7, maximum(-88.0, x))  # at these the scale is infinite, and 0
@@ -33,19 +33,19 @@ def _exp_parts(x: Any) -> tuple[Any, Any]:
     return _power_of_two(rounded), fma(series * r, r, r)
 
 
-@helper(forceinline=True)
+@inline
 def exp(x: Any) -> Any:
     """0 below -87.7, and infinite above 88.4."""
     scale, rest = _exp_parts(x)
     return scale * (1 + rest)
 
 
-@helper(forceinline=True)
+@inline
 def sigmoid(x: Any) -> Any:
     return 1 / (1 + exp(0 - x))
 
 
-@helper(forceinline=True)
+@inline
 def tanh(x: Any) -> Any:
     scale, rest = _exp_parts(2 * if_greater(x, 10, 10, x))
     exp_less_one = fma(scale, rest, scale - 1)

@@ -1,7 +1,6 @@
-"""The recurrences of GRU, LSTM and plain RNN layers, forward and backward.
+"""GRU, LSTM and plain RNN layers, forward and backward.
 
-Sequences are stored as `PackedSequence` stores them: the rows of step 0, then those of step 1,
-and so on, with the sequences that go on longest first.
+A stack of layers is run as sweeps: one direction of one layer over all its time steps. Sequences
+are stored as `PackedSequence` stores them: the rows of step 0, then those of step 1, and so on,
+with the longest sequences first.
 """
-
-RNN_TANH, RNN_RELU, GRU, LSTM = range(4)

@@ -1,114 +1,164 @@
-"""One time step of WIDTH hidden units, and its derivative.
+"""One time step of one sequence, apart from its matrix products, and its derivative."""
 
-Arguments are pointers to those units in one row; only `count` of them exist. A further gate's are
-`hidden` floats on, but WIDTH in `sums`. An LSTM's memory is `padded` floats on in `state`.
-"""
+from typing import NamedTuple
 
-from typing import Any
-
+from torchpace.ops import simd
 from torchpace.ops.activations import sigmoid, tanh
-from torchpace.ops.jit import helper
-from torchpace.ops.recurrent import GRU, LSTM, RNN_TANH
-from torchpace.ops.recurrent.products import WIDTH
-from torchpace.ops.simd import (
-    fma,
-    if_greater,
-    load,
-    load_part,
-    maximum,
-    splat,
-    store,
-    store_part,
-)
+from torchpace.ops.native import Floats, inline
+from torchpace.ops.recurrent.spec import GRU, LSTM, RNN_TANH, SweepSpec
+from torchpace.ops.simd import Vector, fma, if_greater, maximum
+
+WIDTH = 2 * simd.REGISTER_WIDTH  # hidden units at a time
 
 
-@helper(forceinline=True)
-def advance(cell: int, kept: Any, sums: Any, bias: Any, state: Any, sizes: Any) -> Any:
-    """Give the new hidden state. `gates` comes in as the input's product and leaves activated.
+class Saved(NamedTuple):
+    """What the forward pass leaves for the backward pass, with a row for each row of input."""
 
-    `sums` holds the hidden state's product and the biases, but for that of a GRU's third input.
-    """
-    (gates, extra), (hidden, padded, count) = kept, sizes
-    first = load_part(gates, 0, WIDTH, count) + load(sums, 0, WIDTH)
-    if cell == GRU:
-        reset = sigmoid(first)
-        update = sigmoid(load_part(gates, hidden, WIDTH, count) + load(sums, WIDTH, WIDTH))
-        recalled = load(sums, 2 * WIDTH, WIDTH)
-        given = load_part(gates, 2 * hidden, WIDTH, count) + load_part(bias, 0, WIDTH, count)
+    gates: Floats  # the sums of both products, which `advance` turns into activations
+    previous: Floats  # the hidden state before the step
+    extra: Floats  # an LSTM's memory before the step; a GRU's third gate before it is reset
+
+
+class State(NamedTuple):
+    """With a row for each sequence. In the backward pass it holds their gradients."""
+
+    hidden: Floats
+    memory: Floats  # an LSTM's
+
+
+class PerProduct(NamedTuple):
+    """Biases or gradients, of the input's product and of the hidden state's."""
+
+    input: Floats
+    hidden: Floats
+
+
+class Units(NamedTuple):
+    """Up to WIDTH hidden units of one row, and where they stand in each kind of tensor."""
+
+    first: int
+    in_state: int
+    in_output: int
+    in_gates: int
+    length: int  # how many of this thread's units there are from `first` on
+
+
+@inline
+def units_at(spec: SweepSpec, start: int, sequence: int, unit: int, stop: int) -> Units:
+    """`start` is the time step's first row."""
+    row, hidden = (start + sequence) * spec.hidden, spec.hidden
+    return Units(
+        unit, sequence * hidden + unit, row + unit, row * spec.gate_count + unit, stop - unit
+    )
+
+
+@inline
+def read(data: Floats, index: int, at: Units) -> Vector:
+    return simd.load_part(data, index, WIDTH, at.length)
+
+
+@inline
+def write(data: Floats, index: int, at: Units, vector: Vector) -> None:
+    simd.store_part(data, index, vector, at.length)
+
+
+@inline
+def prepare(spec: SweepSpec, at: Units, saved: Saved, state: State) -> None:
+    """Before the hidden state's product is added to `gates`, which hold the input's."""
+    write(saved.previous, at.in_output, at, read(state.hidden, at.in_state, at))
+    if spec.cell == GRU:  # its third gate needs the two products apart
+        third = at.in_gates + 2 * spec.hidden
+        write(saved.extra, at.in_output, at, read(saved.gates, third, at))
+        write(saved.gates, third, at, simd.splat(0, WIDTH))
+
+
+@inline
+def _biased(gates: Floats, bias: PerProduct, offset: int, at: Units) -> Vector:
+    both = read(bias.input, at.first + offset, at) + read(bias.hidden, at.first + offset, at)
+    return read(gates, offset, at) + both
+
+
+@inline
+def advance(spec: SweepSpec, at: Units, saved: Saved, state: State, bias: PerProduct) -> Vector:
+    """The new hidden state."""
+    gates, size = saved.gates + at.in_gates, spec.hidden
+    first = _biased(gates, bias, 0, at)
+    if spec.cell == GRU:
+        reset, update = sigmoid(first), sigmoid(_biased(gates, bias, size, at))
+        recalled = read(gates, 2 * size, at) + read(bias.hidden, at.first + 2 * size, at)
+        given = read(saved.extra, at.in_output, at) + read(bias.input, at.first + 2 * size, at)
         new = tanh(fma(reset, recalled, given))
-        store_part(gates, 0, reset, count)
-        store_part(gates, hidden, update, count)
-        store_part(gates, 2 * hidden, new, count)
-        store_part(extra, 0, recalled, count)
-        return fma(load(state, 0, WIDTH) - new, update, new)
-    if cell == LSTM:
-        admit = sigmoid(first)
-        keep = sigmoid(load_part(gates, hidden, WIDTH, count) + load(sums, WIDTH, WIDTH))
-        new = tanh(load_part(gates, 2 * hidden, WIDTH, count) + load(sums, 2 * WIDTH, WIDTH))
-        show = sigmoid(load_part(gates, 3 * hidden, WIDTH, count) + load(sums, 3 * WIDTH, WIDTH))
-        before = load(state, padded, WIDTH)
-        memory = fma(keep, before, admit * new)
-        store_part(gates, 0, admit, count)
-        store_part(gates, hidden, keep, count)
-        store_part(gates, 2 * hidden, new, count)
-        store_part(gates, 3 * hidden, show, count)
-        store_part(extra, 0, before, count)
-        store(state, padded, memory)
+        write(gates, 0, at, reset)
+        write(gates, size, at, update)
+        write(gates, 2 * size, at, new)
+        write(saved.extra, at.in_output, at, recalled)
+        return fma(read(state.hidden, at.in_state, at) - new, update, new)
+    if spec.cell == LSTM:
+        admit, forget = sigmoid(first), sigmoid(_biased(gates, bias, size, at))
+        new = tanh(_biased(gates, bias, 2 * size, at))
+        show = sigmoid(_biased(gates, bias, 3 * size, at))
+        before = read(state.memory, at.in_state, at)
+        memory = fma(forget, before, admit * new)
+        write(gates, 0, at, admit)
+        write(gates, size, at, forget)
+        write(gates, 2 * size, at, new)
+        write(gates, 3 * size, at, show)
+        write(saved.extra, at.in_output, at, before)
+        write(state.memory, at.in_state, at, memory)
         return show * tanh(memory)
-    new = tanh(first) if cell == RNN_TANH else maximum(0, first)
-    store_part(gates, 0, new, count)
+    new = tanh(first) if spec.cell == RNN_TANH else maximum(0, first)
+    write(gates, 0, at, new)
     return new
 
 
-@helper(forceinline=True)
-def retreat(cell: int, kept: Any, from_output: Any, state: Any, grads: Any, sizes: Any) -> None:
-    """Write the gradients of the input's and the hidden state's products, alike but in a GRU.
+@inline
+def retreat(
+    spec: SweepSpec, at: Units, saved: Saved, state: State, grad: Vector, grads: PerProduct
+) -> Vector:
+    """From the new hidden state's gradient, write those of the products, alike but in a GRU.
 
-    `state` is the gradient of the state after this step. It becomes that of the state before,
-    less what passes through the hidden state's product.
+    Gives the old hidden state's gradient, less what passes through its product.
     """
-    (gates, extra, previous), (by_input, by_hidden), (hidden, padded, count) = kept, grads, sizes
-    grad = load(state, 0, WIDTH) + from_output
-    first = load_part(gates, 0, WIDTH, count)
-    store(state, 0, splat(0, WIDTH))
-    if cell == GRU:
-        reset, update = first, load_part(gates, hidden, WIDTH, count)
-        new = load_part(gates, 2 * hidden, WIDTH, count)
+    gates, size = saved.gates + at.in_gates, spec.hidden
+    by_input, by_hidden = grads.input + at.in_gates, grads.hidden + at.in_gates
+    first = read(gates, 0, at)
+    if spec.cell == GRU:
+        reset, update, new = first, read(gates, size, at), read(gates, 2 * size, at)
         direct = grad * update
         grad_new = (grad - direct) * _tanh_slope(new)
-        grad_update = grad * (load_part(previous, 0, WIDTH, count) - new) * _sigmoid_slope(update)
-        grad_reset = grad_new * load_part(extra, 0, WIDTH, count) * _sigmoid_slope(reset)
-        store_part(by_input, 0, grad_reset, count)
-        store_part(by_input, hidden, grad_update, count)
-        store_part(by_input, 2 * hidden, grad_new, count)
-        store_part(by_hidden, 0, grad_reset, count)
-        store_part(by_hidden, hidden, grad_update, count)
-        store_part(by_hidden, 2 * hidden, grad_new * reset, count)
-        store(state, 0, direct)
-    elif cell == LSTM:
-        admit, keep = first, load_part(gates, hidden, WIDTH, count)
-        new = load_part(gates, 2 * hidden, WIDTH, count)
-        show = load_part(gates, 3 * hidden, WIDTH, count)
-        before = load_part(extra, 0, WIDTH, count)
-        shown = tanh(fma(keep, before, admit * new))
-        grad_memory = fma(grad * show, _tanh_slope(shown), load(state, padded, WIDTH))
-        store_part(by_input, 0, grad_memory * new * _sigmoid_slope(admit), count)
-        store_part(by_input, hidden, grad_memory * before * _sigmoid_slope(keep), count)
-        store_part(by_input, 2 * hidden, grad_memory * admit * _tanh_slope(new), count)
-        store_part(by_input, 3 * hidden, grad * shown * _sigmoid_slope(show), count)
-        store(state, padded, grad_memory * keep)
-    elif cell == RNN_TANH:
-        store_part(by_input, 0, grad * _tanh_slope(first), count)
+        grad_update = grad * (read(saved.previous, at.in_output, at) - new) * _sigmoid_slope(update)
+        grad_reset = grad_new * read(saved.extra, at.in_output, at) * _sigmoid_slope(reset)
+        write(by_input, 0, at, grad_reset)
+        write(by_input, size, at, grad_update)
+        write(by_input, 2 * size, at, grad_new)
+        write(by_hidden, 0, at, grad_reset)
+        write(by_hidden, size, at, grad_update)
+        write(by_hidden, 2 * size, at, grad_new * reset)
+        return direct
+    if spec.cell == LSTM:
+        admit, forget = first, read(gates, size, at)
+        new, show = read(gates, 2 * size, at), read(gates, 3 * size, at)
+        before = read(saved.extra, at.in_output, at)
+        shown = tanh(fma(forget, before, admit * new))
+        grad_memory = fma(grad * show, _tanh_slope(shown), read(state.memory, at.in_state, at))
+        write(by_input, 0, at, grad_memory * new * _sigmoid_slope(admit))
+        write(by_input, size, at, grad_memory * before * _sigmoid_slope(forget))
+        write(by_input, 2 * size, at, grad_memory * admit * _tanh_slope(new))
+        write(by_input, 3 * size, at, grad * shown * _sigmoid_slope(show))
+        write(state.memory, at.in_state, at, grad_memory * forget)
+    elif spec.cell == RNN_TANH:
+        write(by_input, 0, at, grad * _tanh_slope(first))
     else:
         unless_nan = if_greater(1, first, 0, grad)  # torch lets the gradient through a NaN
-        store_part(by_input, 0, if_greater(first, 0, grad, unless_nan), count)
+        write(by_input, 0, at, if_greater(first, 0, grad, unless_nan))
+    return simd.splat(0, WIDTH)
 
 
-@helper(forceinline=True)
-def _sigmoid_slope(value: Any) -> Any:
+@inline
+def _sigmoid_slope(value: Vector) -> Vector:
     return (1 - value) * value
 
 
-@helper(forceinline=True)
-def _tanh_slope(value: Any) -> Any:
+@inline
+def _tanh_slope(value: Vector) -> Vector:
     return fma(0 - value, value, 1)

@@ -1,147 +1,179 @@
-"""One direction of one layer over all its time steps, shared among torch's threads.
+"""The loop over time, with the recurrent weights packed once, on torch's threads.
 
 Threads either take some sequences each and never meet, or take some hidden units each, so that
-each core's cache holds only its own weights, and meet once a step. Tensors come as addresses.
+each core's cache holds only its own weights, and meet once a step.
 """
 
-import functools
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
+from torchpace.ops.gemm import (
+    Matrix,
+    Product,
+    multiply_panels,
+    pack_panels,
+    panel_width,
+    row_major,
+    starting_at,
+    transposed,
+)
+from torchpace.ops.native import Floats, Int64s, ceil_div, export, inline, kernel
+from torchpace.ops.parallel import barrier, parallel, share
+from torchpace.ops.recurrent import cells
+from torchpace.ops.recurrent.cells import WIDTH, PerProduct, Saved, State, read, units_at, write
+from torchpace.ops.recurrent.spec import SweepSpec
 
-from torchpace.ops.jit import helper, kernel
-from torchpace.ops.recurrent import GRU
-from torchpace.ops.recurrent.cells import advance, retreat
-from torchpace.ops.recurrent.products import WIDTH, add_product, pack
-from torchpace.ops.simd import floats, load, load_part, shifted, store, store_part
-from torchpace.ops.team import Team, barrier, current_team, on_team, share
+_ROW_BLOCK = 48  # their sums stay in L2 until the cells use them
+_DEPTH_BLOCK = 256  # so much of a panel stays in L1; short sums also round less
+_STEP_WORTH_A_BARRIER = 32_768  # multiplications a thread
+_SWEEP_WORTH_THREADS = 500_000  # multiplications in all
+_WEIGHTS_IN_L3 = 1_000_000
 
-__all__ = ["WIDTH", "Team", "backward", "compile_once", "current_team", "forward"]
 
-_BLOCK = 48  # rows whose sums stay in the L2 cache until the cells use them
+class Sweep(NamedTuple):
+    spec: SweepSpec
+    batch_sizes: Int64s  # how many sequences take part in each time step
+    weight: Floats
+    panels: Floats  # room for `weight`, with rows of `packed_width`
+    saved: Saved
+    state: State  # goes in as it is before the sweep, and comes out as it is after
+
+
+class _Portion(NamedTuple):
+    """A thread's ranges of hidden units and of sequences."""
+
+    low: int
+    high: int
+    first: int
+    last: int
+    meeting: int  # how many threads meet at each step
+
+
+@export
+def packed_width(panels: Floats, hidden: int) -> int:
+    """Only the type of `panels` counts."""
+    return ceil_div(hidden, panel_width(panels)) * panel_width(panels)
+
+
+@export
+def forward(sweep: Sweep, bias: PerProduct, output: Floats, threads: int) -> None:
+    parallel(_useful_threads(sweep, threads), _forward, (sweep, bias, output))
+
+
+@export
+def backward(sweep: Sweep, grad_output: Floats, grads: PerProduct, threads: int) -> None:
+    parallel(_useful_threads(sweep, threads), _backward, (sweep, grad_output, grads))
 
 
 @kernel
-def forward(team: Team, layout: Any, steps: np.ndarray, tensors: Any) -> None:
-    """`steps` has each step's first row and its count of rows, in the order they are taken."""
-    on_team(team, _forward, (team, layout, steps, tensors))
+def _forward(thread_id: int, team_size: int, sweep: Sweep, bias: PerProduct, out: Floats) -> None:
+    spec, saved, state, hidden = sweep.spec, sweep.saved, sweep.state, sweep.spec.hidden
+    _pack(thread_id, team_size, sweep, True)
+    own, done = _portion(thread_id, team_size, sweep), 0
+    for step in range(spec.steps):
+        size = sweep.batch_sizes[spec.steps - 1 - step if spec.reverse else step]
+        start, end = spec.rows - done - size if spec.reverse else done, min(size, own.last)
+        for sequence in range(own.first, end):
+            for unit in range(own.low, own.high, WIDTH):
+                cells.prepare(spec, units_at(spec, start, sequence, unit, own.high), saved, state)
+        barrier(own.meeting)
+        for top in range(own.first, end, _ROW_BLOCK):
+            rows = min(_ROW_BLOCK, end - top)
+            previous = starting_at(row_major(saved.previous, hidden), start + top, 0)
+            gates = starting_at(row_major(saved.gates, spec.gate_count * hidden), start + top, 0)
+            _add_product(sweep, own, step, rows, previous, gates)
+            for sequence in range(top, top + rows):
+                for unit in range(own.low, own.high, WIDTH):
+                    at = units_at(spec, start, sequence, unit, own.high)
+                    after = cells.advance(spec, at, saved, state, bias)
+                    write(state.hidden, at.in_state, at, after)
+                    write(out, at.in_output, at, after)
+        done += size
 
 
 @kernel
-def backward(team: Team, layout: Any, steps: np.ndarray, tensors: Any) -> None:
-    on_team(team, _backward, (team, layout, steps, tensors))
+def _backward(
+    thread_id: int, team_size: int, sweep: Sweep, grad_output: Floats, grads: PerProduct
+) -> None:
+    spec, saved, state, hidden = sweep.spec, sweep.saved, sweep.state, sweep.spec.hidden
+    _pack(thread_id, team_size, sweep, False)
+    own, done = _portion(thread_id, team_size, sweep), 0
+    for step in range(spec.steps):
+        size = sweep.batch_sizes[step if spec.reverse else spec.steps - 1 - step]
+        start, end = done if spec.reverse else spec.rows - done - size, min(size, own.last)
+        for sequence in range(own.first, end):
+            for unit in range(own.low, own.high, WIDTH):
+                at = units_at(spec, start, sequence, unit, own.high)
+                grad = read(state.hidden, at.in_state, at) + read(grad_output, at.in_output, at)
+                before = cells.retreat(spec, at, saved, state, grad, grads)
+                write(state.hidden, at.in_state, at, before)
+        barrier(own.meeting)
+        for top in range(own.first, end, _ROW_BLOCK):
+            gates = starting_at(row_major(grads.hidden, spec.gate_count * hidden), start + top, 0)
+            out = starting_at(row_major(state.hidden, hidden), top, 0)
+            _add_product(sweep, own, step, min(_ROW_BLOCK, end - top), gates, out)
+        done += size
 
 
-@functools.cache
-def compile_once() -> None:
-    """An empty sweep each way, so that no fault of the compiler's comes in mid-step."""
-    no_steps = np.empty((0, 2), np.int64)
-    forward(Team(), (0,) * 7, no_steps, (0,) * 10)
-    backward(Team(), (0,) * 7, no_steps, (0,) * 9)
-
-
-@helper
-def _forward(member: int, members: int, team: Team, layout: Any, steps: Any, tensors: Any) -> None:
-    cell, gate_count, hidden, padded, batch, state_size, by_units = layout
-    weight, bias, input_bias = floats(tensors[0]), floats(tensors[1]), floats(tensors[2])
-    panels, sums, state = floats(tensors[3]), floats(tensors[4]), floats(tensors[5])
-    gates, extra, previous = floats(tensors[6]), floats(tensors[7]), floats(tensors[8])
-    output, line = floats(tensors[9]), gate_count * padded
-
-    # The gates of the same units become neighbouring panels.
-    low, high = share(padded // WIDTH, member, members)
-    for unit in range(low * WIDTH, high * WIDTH, WIDTH):
+@kernel
+def _pack(thread_id: int, team_size: int, sweep: Sweep, transposes: bool) -> None:
+    """Each gate's square of weights gives a panel for a few units; those are neighbours."""
+    hidden, gate_count, width = sweep.spec.hidden, sweep.spec.gate_count, panel_width(sweep.panels)
+    low, high = share(ceil_div(hidden, width), thread_id, team_size)
+    for unit in range(low * width, high * width, width):
         for gate in range(gate_count):
-            source = shifted(weight, (gate * hidden + unit) * hidden)
-            panel = shifted(panels, (unit * gate_count + gate * WIDTH) * hidden)
-            pack(panel, source, (1, hidden), hidden, hidden - unit)
-    barrier(team)
-
-    low, high, first, last = _portion(member, members, padded, batch, by_units)
-    sums = shifted(sums, first * line)
-    for step in range(len(steps)):
-        start, end = steps[step, 0], min(steps[step, 1], last)
-        for row in range(first, end):
-            for unit in range(low, high, WIDTH):
-                before = load(state, row * state_size + unit, WIDTH)
-                store_part(previous, (start + row) * hidden + unit, before, hidden - unit)
-        if by_units:
-            barrier(team)
-        for block in range(first, end, _BLOCK):
-            rows = min(_BLOCK, end - block)
-            left = shifted(previous, (start + block) * hidden)
-            for unit in range(low, high, WIDTH):
-                for gate in range(gate_count):
-                    biases = load_part(bias, gate * hidden + unit, WIDTH, hidden - unit)
-                    for row in range(rows):
-                        store(sums, row * line + unit * gate_count + gate * WIDTH, biases)
-            columns = low * gate_count, high * gate_count
-            given = shifted(gates, (start + block) * hidden * gate_count)
-            coming = (given, given, given), 1  # typed as in `_backward`, to compile only once
-            add_product(sums, line, left, rows, hidden, panels, columns, step, coming)
-            for row in range(block, block + rows):
-                for unit in range(low, high, WIDTH):
-                    at, count = (start + row) * hidden + unit, hidden - unit
-                    own = shifted(state, row * state_size + unit)
-                    after = advance(
-                        cell,
-                        (
-                            shifted(gates, (start + row) * hidden * gate_count + unit),
-                            shifted(extra, at),
-                        ),
-                        shifted(sums, (row - block) * line + unit * gate_count),
-                        shifted(input_bias, (2 * hidden if cell == GRU else 0) + unit),
-                        own,
-                        (hidden, padded, count),
-                    )
-                    store(own, 0, after)
-                    store_part(output, at, after, count)
+            square = row_major(sweep.weight + gate * hidden * hidden, hidden)
+            columns = starting_at(transposed(square) if transposes else square, 0, unit)
+            panel = sweep.panels + (unit * gate_count + gate * width) * hidden
+            pack_panels(columns, hidden, min(width, hidden - unit), panel)
+    barrier(team_size)
 
 
-@helper
-def _backward(member: int, members: int, team: Team, layout: Any, steps: Any, tensors: Any) -> None:
-    cell, gate_count, hidden, padded, batch, state_size, by_units = layout
-    weight, panels, state = floats(tensors[0]), floats(tensors[1]), floats(tensors[2])
-    gates, extra, previous = floats(tensors[3]), floats(tensors[4]), floats(tensors[5])
-    grad_output, by_input, by_hidden = floats(tensors[6]), floats(tensors[7]), floats(tensors[8])
-    depth = gate_count * hidden
+@kernel
+def _add_product(
+    sweep: Sweep, own: _Portion, step: int, rows: int, left: Matrix, out: Matrix
+) -> None:
+    """For this thread's units, add `left` times each gate's weights to `out`.
 
-    low, high = share(padded // WIDTH, member, members)
-    for unit in range(low * WIDTH, high * WIDTH, WIDTH):
-        pack(
-            shifted(panels, unit * depth), shifted(weight, unit), (hidden, 1), depth, hidden - unit
-        )
-    barrier(team)
-
-    low, high, first, last = _portion(member, members, padded, batch, by_units)
-    for step in range(len(steps) - 1, -1, -1):
-        start, end = steps[step, 0], min(steps[step, 1], last)
-        for row in range(first, end):
-            for unit in range(low, high, WIDTH):
-                at, gate = (start + row) * hidden + unit, (start + row) * depth + unit
-                retreat(
-                    cell,
-                    (shifted(gates, gate), shifted(extra, at), shifted(previous, at)),
-                    load_part(grad_output, at, WIDTH, hidden - unit),
-                    shifted(state, row * state_size + unit),
-                    (shifted(by_input, gate), shifted(by_hidden, gate)),
-                    (hidden, padded, hidden - unit),
-                )
-        if by_units:
-            barrier(team)
-        for block in range(first, end, _BLOCK):
-            left, rows = shifted(by_hidden, (start + block) * depth), min(_BLOCK, end - block)
-            target = shifted(state, block * state_size)
-            at = (steps[max(step - 1, 0), 0] + block) * depth
-            coming = (shifted(gates, at), shifted(by_input, at), shifted(by_hidden, at)), gate_count
-            add_product(target, state_size, left, rows, depth, panels, (low, high), step, coming)
+    Whichever of the two is wider than the hidden state has columns of its own for each gate.
+    """
+    hidden, gate_count, width = sweep.spec.hidden, sweep.spec.gate_count, panel_width(sweep.panels)
+    count = ceil_div(own.high - own.low, width)
+    for index in range(count):
+        # Odd steps go backwards, and so begin with the panels that are still in the cache.
+        unit = own.low + width * (count - 1 - index if step % 2 else index)
+        for gate in range(gate_count):
+            source = starting_at(left, 0, gate * hidden * (left.row_stride > hidden))
+            sums = starting_at(out, 0, gate * hidden * (out.row_stride > hidden) + unit)
+            panel = row_major(sweep.panels + (unit * gate_count + gate * width) * hidden, width)
+            for done in range(0, hidden, _DEPTH_BLOCK):
+                columns, depth = min(width, hidden - unit), min(_DEPTH_BLOCK, hidden - done)
+                factors = starting_at(source, 0, done), starting_at(panel, done, 0)
+                multiply_panels(Product(rows, columns, depth, *factors, sums, sums, 1.0, 1.0), 0)
 
 
-@helper
-def _portion(member: int, members: int, padded: int, batch: int, by_units: int) -> Any:
-    """The range of hidden units, then that of sequences, that are this member's."""
-    if by_units:
-        low, high = share(padded // WIDTH, member, members)
-        return low * WIDTH, high * WIDTH, 0, batch
-    first, last = share(batch, member, members)
-    return 0, padded, first, last
+@inline
+def _portion(thread_id: int, team_size: int, sweep: Sweep) -> _Portion:
+    hidden, batch, width = sweep.spec.hidden, sweep.spec.batch, panel_width(sweep.panels)
+    if _shares_units(sweep, team_size):
+        low, high = share(ceil_div(hidden, width), thread_id, team_size)
+        return _Portion(low * width, min(high * width, hidden), 0, batch, team_size)
+    first, last = share(batch, thread_id, team_size)
+    return _Portion(0, hidden, first, last, 1)
+
+
+@kernel
+def _shares_units(sweep: Sweep, threads: int) -> bool:
+    hidden, batch = sweep.spec.hidden, sweep.spec.batch
+    weights = sweep.spec.gate_count * hidden * hidden
+    return (
+        weights * batch >= _STEP_WORTH_A_BARRIER * threads
+        and batch < (16 if weights > _WEIGHTS_IN_L3 else 3) * threads
+        and ceil_div(hidden, panel_width(sweep.panels)) >= min(threads, batch)
+    )
+
+
+@inline
+def _useful_threads(sweep: Sweep, threads: int) -> int:
+    spec = sweep.spec
+    is_large = spec.gate_count * spec.hidden * spec.hidden * spec.rows >= _SWEEP_WORTH_THREADS
+    return threads if is_large and (spec.batch > 1 or _shares_units(sweep, threads)) else 1
