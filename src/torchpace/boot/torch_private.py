@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from typing import Any
+from typing import Any, Iterable
 
 # Our name, and its place as "module:attribute".
 PLACES = {
@@ -32,6 +32,7 @@ PLACES = {
     "find_script_builtin": "torch.jit._builtins:_find_builtin",
     "register_script_builtin": "torch.jit._builtins:_register_builtin",
     # Tensors
+    "dispatch_keys": "torch._C:_dispatch_keys",
     "has_storage": "torch._C:_has_storage",
     "is_functional_tensor": "torch:_is_functional_tensor",
     # Loaders
@@ -41,11 +42,17 @@ PLACES = {
     "WorkerLoaderIterator": "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter",
     "collate_module": "torch.utils.data._utils.collate:",
     # Saving and sharing
+    "user_safe_globals": "torch._weights_only_unpickler:_get_user_allowed_globals",
     # Operators and optimizers
     "foreach_mul_": "torch:_foreach_mul_",
     "has_amx": "torch.cpu:_is_amx_tile_supported",
     "has_avx512_bf16": "torch.cpu:_is_avx512_bf16_supported",
     "rnn_operators": "torch:_VF",
+    "fused_adam": "torch:_fused_adam_",
+    "fused_adamw": "torch:_fused_adamw_",
+    "fused_sgd": "torch:_fused_sgd_",
+    "foreach_add": "torch:_foreach_add_",
+    "validate_sample": "torch.distributions:Distribution._validate_sample",
     # Nested containers
     "tree_flatten": "torch.utils._pytree:tree_flatten",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
@@ -67,6 +74,9 @@ MODULE_CALL = "_call_impl"
 TENSOR_METHODS = "torch._tensor"
 TRACEBACKS = "torch.utils._traceback"
 WORKER_LOOP = "_worker_loop"
+# On a function that dynamo must skip: what to call in its place. Without it torch imports dynamo.
+SKIPPED_BY_DYNAMO = "__dynamo_disable"
+VALIDATES = "_validate_args"  # of a distribution, or else of its class
 
 
 class Missing(AttributeError):
@@ -107,3 +117,17 @@ def is_compiled_module(module: object) -> bool:
 def stored_values(sparse: Any) -> Any:
     """Unlike `values()`, also of a tensor that is not coalesced."""
     return sparse._values()
+
+
+def impl_addresses(tensors: Iterable[Any]) -> list[int]:
+    """Of each tensor's C++ TensorImpl."""
+    return [tensor._cdata for tensor in tensors]
+
+
+def sets_grad_mode(step: object) -> bool:
+    """Whether it is torch's wrapper of an optimizer's `step` that sets the grad mode."""
+    return getattr(getattr(step, "__code__", None), "co_name", "") == "_use_grad"
+
+
+def category_count(categorical: Any) -> int:
+    return categorical._num_events

@@ -6,6 +6,7 @@ import sys
 import torch
 
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.kernels import load_for_speedup
 
 _LIBRARY = "libtorch_cpu.so"
 
@@ -19,17 +20,10 @@ def install_overrides(speedup: Speedup, module: str) -> None:
         raise Unsupported
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         raise Unsupported("needs a CPU with AVX2")
-    from torchpace.ops.cache import KernelsUnavailable
     from torchpace.ops.linkage import linkage_table, redirect
-    from torchpace.ops.loader import load_kernels
     from torchpace.ops.symbols import find_symbol
 
-    try:
-        kernels = load_kernels(module, must_be_kept=True)
-    except KernelsUnavailable as reason:
-        raise Unsupported(str(reason)) from None
-    for symbol in kernels.missing_symbols:
-        raise Unsupported(f"torch {torch.__version__} has no {symbol}")
+    kernels = load_for_speedup(module)
     counts = []
     for override in kernels.overrides:
         # A C++ name spells out its parameters, so a torch in which they differ has no such slot.

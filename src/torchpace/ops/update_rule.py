@@ -1,0 +1,18 @@
+"""What Python tells the optimizers' kernel. Imports no numba."""
+
+from typing import NamedTuple
+
+SGD, ADAM, ADADELTA, RMSPROP, ADAGRAD = range(5)
+
+
+class UpdateRule(NamedTuple):
+    formula: float
+    lr: float
+    weight_decay: float
+    maximize: float
+    eps: float = 0
+    momentum: float = 0  # also Adam's beta1
+    decay: float = 0  # Adam's beta2, Adadelta's rho, RMSprop's alpha, Adagrad's lr_decay
+    dampening: float = 0
+    variant: float = False  # SGD's nesterov, Adam's amsgrad, RMSprop's centered
+    is_decoupled: float = False  # the weight decay, as in AdamW
