@@ -1,239 +1,211 @@
-"""Turn a torchvision transform into the steps that the `draw` kernel takes."""
+"""The table of torchvision's transforms: the steps that each class stands for, in v1 and v2."""
 
-import math
-import numbers
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import nn
+from torch.nn.modules import module as modules
 
-from torchpace.vision.kernels import program as p
-from torchpace.vision.kernels import table as t
+from torchpace.vision import forms
+from torchpace.vision.kernels import structs as s
+from torchpace.vision.program import Fill, Program, random_box, require
 
-_PILLOW_FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+Transform = Any  # any callable, or a list of them; torchvision's classes share no typed interface
+
+GLOBAL_HOOKS = modules._global_forward_hooks, modules._global_forward_pre_hooks
+_METHODS = "forward", "get_params", "make_params", "transform", "check_inputs"
 
 
-class Untranslatable(Exception):
-    """This transform, or one inside it, has to run as torchvision or the user wrote it."""
-
-
-def torchvision_name(transform: Any) -> str:
+def torchvision_name(transform: Transform) -> str:
     """The name of a class of torchvision's; empty for subclasses and hooked or patched objects."""
-    kind = type(transform)
-    if isinstance(transform, nn.Module) and (
-        transform._forward_hooks or transform._forward_pre_hooks or "forward" in vars(transform)
-    ):
-        return ""
-    if kind in (list, tuple, nn.Sequential, nn.ModuleList):
+    cls = type(transform)
+    if cls in (list, tuple):
         return "Compose"
-    stock = kind.__module__.startswith("torchvision.transforms.") or kind is nn.Identity
-    return kind.__name__ if stock else ""
+    is_container = cls in (nn.Sequential, nn.ModuleList)
+    if not (is_container or cls is nn.Identity or _is_torchvisions(cls)):
+        return ""
+    if isinstance(transform, nn.Module):
+        hooks = transform._forward_hooks, transform._forward_pre_hooks, transform._backward_hooks
+        if any(hooks) or any(GLOBAL_HOOKS) or transform._compiled_call_impl:
+            return ""
+    for name in (*_METHODS, "__call__"):
+        method = getattr(cls, name, None)
+        if name in vars(transform) or (method and not _is_torchvisions(method, "torch.nn.")):
+            return ""
+    return "Compose" if is_container else cls.__name__
 
 
-def children(container: Any) -> list[Any]:
-    return list(getattr(container, "transforms", container))
+def _is_torchvisions(definition: object, *others: str) -> bool:
+    return str(getattr(definition, "__module__", "")).startswith(("torchvision.transforms.", *others))
 
 
-def choice_weights(choice: Any) -> list[float]:
-    return [1.0] * len(choice.transforms) if choice.p is None else [*map(float, choice.p)]
+def is_v2(transform: Transform) -> bool:
+    return ".v2." in type(transform).__module__
 
 
-@dataclass
-class Translation:
-    steps: list[list[float]] = field(default_factory=list)
-    origins: list[Any] = field(default_factory=list)  # the transform behind each step
-    constants: list[float] = field(default_factory=lambda: [*t.FIRST_CONSTANTS])
-
-    def add(self, transform: Any) -> None:
-        name = torchvision_name(transform)
-        if name == "Compose":
-            for child in children(transform):
-                self.add(child)
-        elif name == "RandomChoice":
-            self._add_choice(transform, children(transform), choice_weights(transform))
-        elif name == "RandomApply":
-            self._add_maybe(transform, transform.p, lambda: self.add(children(transform)))
-        elif name in _STEPS:
-            step = _STEPS[name](transform, self)
-            self._add_maybe(
-                transform, getattr(transform, "p", 1), lambda: self._put(transform, step)
-            )
-        elif name not in ("Identity", "ToPureTensor"):
-            raise Untranslatable
-
-    def values(self, values: Any) -> int:
-        """The place of a new constant: one number, or one for each channel."""
-        if values is None:
-            return t.NO_VALUES
-        if isinstance(values, dict) or getattr(values, "ndim", 0) > 1:
-            raise Untranslatable
-        values = values.tolist() if hasattr(values, "tolist") else values
-        values = [values] if isinstance(values, numbers.Real) else values
-        self.constants += [len(values), *map(float, values)]
-        return len(self.constants) - len(values) - 1
-
-    def _put(self, transform: Any, step: Sequence[float]) -> None:
-        is_v2 = ".v2." in type(transform).__module__
-        self.steps.append([step[0], is_v2, *step[1:], *[0] * (p.STEP - 1 - len(step))])
-        self.origins.append(transform)
-
-    def _add_maybe(self, transform: Any, chance: float, add_body: Callable[[], None]) -> None:
-        if chance >= 1:
-            return add_body()
-        start = len(self.steps)
-        self._put(transform, (p.MAYBE, chance, 0))
-        add_body()
-        self.steps[start][3] = len(self.steps) - start - 1
-
-    def _add_choice(self, transform: Any, options: list[Any], weights: list[float]) -> None:
-        """Each option is a MAYBE, given that none before it was taken, which ends in a jump."""
-        if len(weights) != len(options) or not sum(weights) > 0:
-            raise Untranslatable
-        jumps = []
-        for index, option in enumerate(options):
-            start = len(self.steps)
-            self._put(transform, (p.MAYBE, weights[index] / (sum(weights[index:]) or 1), 0))
-            self.add(option)
-            jumps.append(len(self.steps))
-            self._put(transform, (p.MAYBE, 0, 0))
-            self.steps[start][3] = len(self.steps) - start - 1
-        for jump in jumps:
-            self.steps[jump][3] = len(self.steps) - jump - 1
+def children(container: Transform) -> Sequence[Transform]:
+    return getattr(container, "transforms", container)
 
 
-def _interpolation(transform: Any, *allowed: str) -> int:
-    mode = transform.interpolation
-    name = _PILLOW_FILTERS.get(mode, "") if isinstance(mode, int) else getattr(mode, "value", mode)
-    if name not in (allowed or t.INTERPOLATIONS):
-        raise Untranslatable
-    return t.INTERPOLATIONS[name]
+def flattened(transform: Transform) -> Iterator[Transform]:
+    if torchvision_name(transform) == "Compose":
+        for child in children(transform):
+            yield from flattened(child)
+    else:
+        yield transform
 
 
-def _sizes(values: Any, least: int = 1) -> list[int]:
-    values = values if isinstance(values, Sequence) else [values]
-    if not all(isinstance(value, numbers.Integral) and int(value) >= least for value in values):
-        raise Untranslatable
-    return [*map(int, values)]
+def branches(transform: Transform) -> tuple[Sequence[Transform], Sequence[float]] | None:
+    """The options of a RandomApply or a RandomChoice, and the chance of each."""
+    name = torchvision_name(transform)
+    if name == "RandomApply":
+        chance = min(max(transform.p, 0), 1)
+        return (children(transform), ()), (chance, 1 - chance)
+    if name == "RandomChoice":
+        weights = [1] * len(children(transform)) if transform.p is None else transform.p
+        if len(weights) == len(children(transform)) and sum(weights) > 0:
+            return children(transform), [weight / sum(weights) for weight in weights]
+    return None
 
 
-def _frame(transform: Any, out: Translation, size: Any, placement: int) -> Sequence[float]:
-    padding = (_sizes(transform.padding or 0, least=0) * 4)[:4]
-    if size and ".v2." in type(transform).__module__:  # kept as left, right, top, bottom
-        padding[1], padding[2] = padding[2], padding[1]
-    if transform.padding_mode not in t.BORDERS:
-        raise Untranslatable
-    border, fill = t.BORDERS[transform.padding_mode], out.values(transform.fill)
-    return p.FRAME, *padding, border, fill, *(_sizes(size) if size else (0, 0)), placement
+def translate(transform: Transform, program: Program) -> None:
+    """Add a transform's steps, or raise `Untranslatable`."""
+    for part in flattened(transform):
+        name, program.is_v2 = torchvision_name(part), is_v2(part)
+        require(name in TABLE)
+        if program.strict and not program.is_v2:  # v1 takes one image, and drops its mark
+            require(program.form.kind in forms.UNMARKED and not program.rules.in_company)
+        if hasattr(part, "p") and name != "RandomChoice":
+            _maybe(program, part.p, TABLE[name], part)
+        else:
+            TABLE[name](part, program)
 
 
-def _resize(transform: Any, out: Translation) -> Sequence[float]:
-    size, longest = _sizes(transform.size) if transform.size else [0], transform.max_size or 0
-    if longest and (len(size) == 2 or longest <= size[0]):
-        raise Untranslatable  # torchvision has an error for it
-    sizes = (0, 0, 0, 0, *size) if len(size) == 2 else (size[0], longest, 0, 0, 0, 0)
-    return p.RESIZE, *sizes, _interpolation(transform), bool(transform.antialias)
+def _maybe(
+    program: Program, chance: float, add: Callable[[Transform, Program], object], part: Transform
+) -> None:
+    require(isinstance(chance, (int, float)))
+    gate, start, form = program.add(s.MAYBE, chance=chance), len(program.steps), program.form
+    add(part, program)
+    require(program.form == form)
+    gate.length = len(program.steps) - start
 
 
-def _resized_crop(transform: Any, out: Translation) -> Sequence[float]:
-    box = *_ranges(transform), *_sizes(transform.size)
-    return p.RESIZED_CROP, *box, _interpolation(transform), bool(transform.antialias)
+def _random_choice(choice: Transform, program: Program) -> None:
+    """Each option is a MAYBE, given that none before it was taken, and ends in a jump."""
+    options, chances = branches(choice) or ((), ())
+    require(options and not program.strict)  # stock draws from `random` or by `multinomial`
+    jumps = {}
+
+    def add_option(option: Transform, program: Program) -> None:
+        translate(option, program)
+        jump = program.add(s.MAYBE, chance=0)
+        jumps[len(program.steps)] = jump
+
+    for index, option in enumerate(options):
+        _maybe(program, chances[index] / (sum(chances[index:]) or 1), add_option, option)
+    for after, jump in jumps.items():
+        jump.length = len(program.steps) - after
 
 
-def _ranges(transform: Any) -> Sequence[float]:
-    area, ratio = transform.scale, transform.ratio
-    if not (0 <= area[0] <= area[1] and 0 < ratio[0] <= ratio[1] < math.inf):
-        raise Untranslatable
-    return area[0], area[1], ratio[0], ratio[1]
+def _for_kind(by_type: Mapping[object, Any], program: Program) -> Any:
+    """v2's choice from a setting that is a dict of types."""
+    for key, value in by_type.items():
+        if isinstance(key, type) and forms.kind_of(key) == program.form.kind:
+            require(program.form.kind != forms.PIL or not program.strict)  # goes by file format
+            return value
+    return by_type["others"]
 
 
-def _sampling(transform: Any, out: Translation) -> Sequence[float]:
-    return _interpolation(transform, "nearest", "bilinear"), out.values(transform.fill)
+def _fill(transform: Transform, program: Program) -> Fill:
+    return _for_kind(transform._fill, program) if program.is_v2 else transform.fill
 
 
-def _rotation(transform: Any, out: Translation) -> Sequence[float]:
-    if transform.expand:
-        raise Untranslatable
-    angles = -transform.degrees[1], -transform.degrees[0]  # an affine map turns the other way
-    centre = transform.center or (math.nan, math.nan)
-    return p.AFFINE, *_sampling(transform, out), *angles, 0, 0, 1, 1, 0, 0, 0, 0, *centre
+def _box(t: Transform) -> dict[str, s.Range]:
+    return random_box(t.scale, t.ratio, getattr(t, "_log_ratio", None))
 
 
-def _affine(transform: Any, out: Translation) -> Sequence[float]:
-    shift, scale = transform.translate or (0, 0), transform.scale or (1, 1)
-    shear = [*(transform.shear or ()), 0, 0, 0, 0][:4]
-    centre = transform.center or (math.nan, math.nan)
-    return p.AFFINE, *_sampling(transform, out), *transform.degrees, *shift, *scale, *shear, *centre
+def _random_crop(t: Transform, program: Program) -> None:
+    padding = t.padding
+    if padding and program.is_v2:
+        left, right, top, bottom = padding
+        padding = left, top, right, bottom
+    program.random_crop(t.size, padding, t.pad_if_needed, _fill(t, program), t.padding_mode)
 
 
-def _jitter(transform: Any, out: Translation) -> Sequence[float]:
-    ranges = transform.brightness, transform.contrast, transform.saturation, transform.hue
-    return p.JITTER, *(bound for pair in ranges for bound in pair or (math.nan, math.nan))
+def _random_affine(t: Transform, program: Program) -> None:
+    shift = (0, 0) if t.translate is None else [(-most, most) for most in t.translate]
+    shear = (0, 0) if t.shear is None else (t.shear[:2], t.shear[2:] or 0)
+    scale = 1 if t.scale is None else t.scale
+    program.affine(t.degrees, shift, scale, shear, t.interpolation, _fill(t, program), t.center)
 
 
-def _gray(transform: Any, out: Translation) -> Sequence[float]:
-    if transform.num_output_channels not in (1, 3):
-        raise Untranslatable
-    return p.GRAY, transform.num_output_channels
+def _to_dtype(t: Transform, program: Program) -> None:
+    dtype, scale = t.dtype, getattr(t, "scale", True)
+    require(program.form.kind not in (forms.PIL, forms.ARRAY) or not program.strict)
+    if isinstance(dtype, dict):
+        dtype = _for_kind(dtype, program)
+        require(dtype or not (scale and program.form.is_image))  # torchvision warns
+    elif not program.form.is_image:
+        require(hasattr(t, "scale") or not program.strict)  # ConvertImageDtype converts masks too
+        return
+    if dtype is not None:
+        program.to_dtype(dtype, scale, divides=not program.is_v2)
 
 
-def _erase(transform: Any, out: Translation) -> Sequence[float]:
-    value = None if isinstance(transform.value, str) else transform.value
-    return p.ERASE, *_ranges(transform), out.values(value)
+def _to_pil(t: Transform, program: Program) -> None:
+    require(t.mode is None or forms.PIL_CHANNELS.get(t.mode) == program.form.channels)
+    program.to_pil()
 
 
-def _normalize(transform: Any, out: Translation) -> Sequence[float]:
-    mean, std = out.values(transform.mean), out.values(transform.std)
-    if 0 in out.constants[std + 1 :]:
-        raise Untranslatable
-    return p.NORMALIZE, mean, std
+def _pil_to_tensor(t: Transform, program: Program) -> None:
+    require(program.form.kind == forms.PIL or not program.strict)
+    program.become(forms.TENSOR)
 
 
-def _convert(transform: Any, out: Translation) -> Sequence[float]:
-    scale = getattr(transform, "scale", True)
-    if transform.dtype is torch.uint8:
-        return p.CONVERT, t.BYTE, 255.999 if scale else 1
-    if transform.dtype is not torch.float32:
-        raise Untranslatable
-    if ".v2." in type(transform).__module__:
-        return p.CONVERT, t.FLOAT, 1 / 255 if scale else 1
-    return p.CONVERT, t.FLOAT, 1, t.BYTE_RANGE
+def _to_image(t: Transform, program: Program) -> None:
+    require(program.form.kind != forms.ARRAY)
+    program.become(forms.IMAGE)
 
 
-def _to_pil(transform: Any, out: Translation) -> Sequence[float]:
-    if transform.mode not in (None, "L", "RGB"):
-        raise Untranslatable
-    return p.CONVERT, t.PIL, 255
+def _to_pure_tensor(t: Transform, program: Program) -> None:
+    require(program.form.kind in (forms.TENSOR, forms.IMAGE) or not program.strict)
+    if program.form.kind == forms.IMAGE:
+        program.become(forms.TENSOR)
 
 
-_STEPS: dict[str, Callable[[Any, Translation], Sequence[float]]] = {
-    "RandomHorizontalFlip": lambda flip, out: (p.FLIP, True),
-    "RandomVerticalFlip": lambda flip, out: (p.FLIP, False),
-    "Pad": lambda pad, out: _frame(pad, out, None, p.ANYWHERE),
-    "RandomCrop": lambda crop, out: _frame(
-        crop, out, crop.size, p.ANYWHERE_PADDED_TO_FIT if crop.pad_if_needed else p.ANYWHERE
+# `translate` adds the chance `p` of those that have one.
+TABLE: dict[str, Callable[[Transform, Program], object]] = {
+    "Identity": lambda t, p: None,
+    "RandomApply": lambda t, p: translate(children(t), p),
+    "RandomChoice": _random_choice,
+    "RandomHorizontalFlip": lambda t, p: p.add(s.FLIP, is_horizontal=True),
+    "RandomVerticalFlip": lambda t, p: p.add(s.FLIP, is_horizontal=False),
+    "Pad": lambda t, p: p.pad(t.padding, _fill(t, p), t.padding_mode),
+    "RandomCrop": _random_crop,
+    "CenterCrop": lambda t, p: p.center_crop(t.size),
+    "Resize": lambda t, p: p.resize(t.size, t.interpolation, t.max_size, t.antialias),
+    "RandomResizedCrop": lambda t, p: p.resized_crop(t.size, _box(t), t.interpolation, t.antialias),
+    "RandomRotation": lambda t, p: p.rotate(
+        t.degrees, t.interpolation, t.expand, t.center, _fill(t, p)
     ),
-    "CenterCrop": lambda crop, out: (p.FRAME, 0, 0, 0, 0, 0, 0, *_sizes(crop.size), p.AT_CENTRE),
-    "Resize": _resize,
-    "RandomResizedCrop": _resized_crop,
-    "RandomRotation": _rotation,
-    "RandomAffine": _affine,
-    "RandomPerspective": lambda warp, out: (
-        p.PERSPECTIVE,
-        *_sampling(warp, out),
-        warp.distortion_scale,
+    "RandomAffine": _random_affine,
+    "RandomPerspective": lambda t, p: p.random_perspective(
+        t.distortion_scale, t.interpolation, _fill(t, p)
     ),
-    "GaussianBlur": lambda blur, out: (p.BLUR, *_sizes(blur.kernel_size), *blur.sigma),
-    "ColorJitter": _jitter,
-    "Grayscale": _gray,
-    "RandomGrayscale": lambda gray, out: (p.GRAY, 0),
-    "RandomErasing": _erase,
-    "Normalize": _normalize,
-    "ToTensor": lambda convert, out: (p.CONVERT, t.FLOAT, 1, t.BYTE_RANGE),
-    "PILToTensor": lambda convert, out: (p.CONVERT, t.BYTE, 0),
-    "ToImage": lambda convert, out: (p.CONVERT, t.BYTE, 0),
+    "GaussianBlur": lambda t, p: p.random_blur(t.kernel_size, t.sigma),
+    "ColorJitter": lambda t, p: p.jitter(
+        brightness=t.brightness, contrast=t.contrast, saturation=t.saturation, hue=t.hue
+    ),
+    "Grayscale": lambda t, p: p.grayscale(t.num_output_channels),
+    "RandomGrayscale": lambda t, p: p.grayscale(p.form.channels),
+    "RandomErasing": lambda t, p: p.erase(_box(t), t.value, t.inplace),
+    "Normalize": lambda t, p: p.normalize(t.mean, t.std, t.inplace),
+    "ToTensor": lambda t, p: p.to_tensor(),
+    "PILToTensor": _pil_to_tensor,
+    "ToImage": _to_image,
+    "ToPureTensor": _to_pure_tensor,
     "ToPILImage": _to_pil,
-    "ToDtype": _convert,
-    "ConvertImageDtype": _convert,
+    "ToDtype": _to_dtype,
+    "ConvertImageDtype": _to_dtype,
 }

@@ -1,0 +1,51 @@
+"""What torchvision takes a value for: an image, a mask or boxes. Imports no torchvision."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchpace.vision.kernels import structs as s
+
+# Kinds. Those that torchvision marks with a class of `tv_tensors` have its name.
+TENSOR, PIL, ARRAY, IMAGE, MASK = "Tensor", "PIL", "array", "Image", "Mask"
+POINTS = "BoundingBoxes", "KeyPoints"
+UNMARKED = TENSOR, PIL, ARRAY, ""
+PIL_CHANNELS = {"L": 1, "RGB": 3}
+
+
+class Form(NamedTuple):
+    kind: str
+    dtype: torch.dtype
+    channels: int
+
+    @property
+    def is_image(self) -> bool:
+        return self.kind != MASK and self.kind not in POINTS
+
+    @property
+    def depth(self) -> int:
+        return s.PIL if self.kind == PIL else s.BYTE if self.dtype is torch.uint8 else s.FLOAT
+
+
+@functools.lru_cache(maxsize=256)
+def kind_of(cls: type) -> str:
+    """Empty for anything else. A subclass of a mark is a "TVTensor", which no kernel takes."""
+    if cls is torch.Tensor or cls is np.ndarray:
+        return TENSOR if cls is torch.Tensor else ARRAY
+    if cls.__module__.startswith("torchvision.tv_tensors"):
+        return cls.__name__
+    bases = {base.__module__: base.__name__ for base in cls.__mro__}
+    return PIL if bases.get("PIL.Image") == "Image" else "TVTensor" * ("TVTensor" in bases.values())
+
+
+def marked(tensor: torch.Tensor, kind: str) -> torch.Tensor:
+    return tensor if kind in UNMARKED else tensor.as_subclass(_mark(kind))
+
+
+@functools.cache
+def _mark(kind: str) -> type[torch.Tensor]:
+    from torchvision import tv_tensors
+
+    return getattr(tv_tensors, kind)
