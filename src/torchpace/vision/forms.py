@@ -1,7 +1,7 @@
 """What torchvision takes a value for: an image, a mask or boxes. Imports no torchvision."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,8 @@ from torchpace.vision.kernels import structs as s
 # Kinds. Those that torchvision marks with a class of `tv_tensors` have its name.
 TENSOR, PIL, ARRAY, IMAGE, MASK = "Tensor", "PIL", "array", "Image", "Mask"
 POINTS = "BoundingBoxes", "KeyPoints"
-UNMARKED = TENSOR, PIL, ARRAY, ""
+PLAIN = TENSOR, ARRAY
+UNMARKED = *PLAIN, PIL, ""
 PIL_CHANNELS = {"L": 1, "RGB": 3}
 
 
@@ -38,6 +39,27 @@ def kind_of(cls: type) -> str:
         return cls.__name__
     bases = {base.__module__: base.__name__ for base in cls.__mro__}
     return PIL if bases.get("PIL.Image") == "Image" else "TVTensor" * ("TVTensor" in bases.values())
+
+
+def pixels_of(value: Any) -> torch.Tensor:
+    """As a plain tensor; a PIL image as [C, H, W]."""
+    if kind_of(type(value)) == PIL:
+        return torch.from_numpy(np.atleast_3d(np.array(value))).permute(2, 0, 1)
+    return (
+        value if type(value) is torch.Tensor else torch.as_tensor(value).as_subclass(torch.Tensor)
+    )
+
+
+def size_of(value: Any) -> tuple[int, ...]:
+    """The height and width of an image, a mask, or the canvas of boxes."""
+    kind = kind_of(type(value))
+    return tuple(
+        value.size[::-1]
+        if kind == PIL
+        else value.canvas_size
+        if kind in POINTS
+        else value.shape[-2:]
+    )
 
 
 def marked(tensor: torch.Tensor, kind: str) -> torch.Tensor:

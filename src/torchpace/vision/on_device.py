@@ -1,6 +1,6 @@
-"""Run a table of operations with torch's own operators: on a GPU, in other dtypes, or for autograd.
+"""Applies drawn operations with torch's own operators: on a GPU, in other dtypes, or for autograd.
 
-The table is on the host, so nothing here waits for the device.
+The parameters are on the host, so nothing here waits for the device.
 """
 
 from collections.abc import Iterator
@@ -8,83 +8,71 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from torchpace.vision.kernels import table as t
-from torchpace.vision.operators import Rows, apply
-
-# The arguments that images must share to go through an operation together.
-_SHARED = {t.CROP: [2, 3], t.RESIZE: [4, 5, 6, 7], t.PAD: [0, 1, 2, 3], t.GRAY: [0]}
+from torchpace.vision.kernels import structs as s
+from torchpace.vision.operators import Operations, apply
+from torchpace.vision.program import Program
 
 
-class _Group(NamedTuple):
+class _Part(NamedTuple):
     members: np.ndarray  # places in the batch
-    pixels: torch.Tensor
+    pixels: Tensor
 
 
 def execute(
-    table: np.ndarray, first_row: int, images: torch.Tensor | list[torch.Tensor], converts: bool
-) -> torch.Tensor | list[torch.Tensor]:
-    """Floats keep their dtype, unless the pipeline `converts` them."""
-    rows, sample = table[first_row:].reshape(-1, t.ROW), images[0]
-    floats = sample.dtype if sample.is_floating_point() and not converts else torch.float32
-    working = torch.promote_types(floats, torch.float32)
-    if isinstance(images, torch.Tensor):
-        groups = [_Group(np.arange(len(images)), images.to(working, copy=True))]
+    program: Program, items: np.ndarray, operations: np.ndarray, images: Tensor | list[Tensor]
+) -> Tensor | list[Tensor]:
+    """The results are floats, whatever the program's dtype."""
+    is_wide = not program.dtypes.isdisjoint((torch.float64, torch.int64, torch.int32))
+    working = torch.float64 if is_wide else torch.float32
+    if isinstance(images, Tensor):
+        parts = [_Part(np.arange(len(images)), images.to(working, copy=True))]
     else:
-        groups = [
-            _Group(np.array([at]), image[None].to(working)) for at, image in enumerate(images)
+        parts = [
+            _Part(np.array([at]), x[None].to(working, copy=True)) for at, x in enumerate(images)
         ]
-    owners = np.cumsum(rows[:, t.OPERATION] == t.SOURCE) - 1
-    is_operation = rows[:, t.OPERATION] > t.TARGET
-    for order in np.unique(rows[is_operation, t.ORDER]):
-        found = np.flatnonzero(is_operation & (rows[:, t.ORDER] == order))
-        row_of = np.full(len(images), -1)
-        row_of[owners[found]] = found
-        groups = [
-            part for group in _merged(groups) for part in _advance(group, row_of, rows, table)
-        ]
-    depths = rows[rows[:, t.OPERATION] == t.TARGET, t.DEPTH]
-    groups, is_float = _merged(groups), depths == t.FLOAT
-    if len(groups) == 1 and (depths == depths[0]).all():
-        return groups[0].pixels.to(floats if is_float[0] else torch.uint8)
-    placed = {at: image for group in groups for at, image in zip(group.members, group.pixels)}
-    return [placed[at].to(floats if is_float[at] else torch.uint8) for at in range(len(images))]
+    used = np.arange(operations.shape[1]) < items["count"][:, None]
+    for order in np.unique(operations["order"][used]):
+        taken = used & (operations["order"] == order)
+        own = operations[np.arange(len(items)), taken.argmax(1)]
+        own["kind"][~taken.any(1)] = s.COPY
+        parts = [piece for part in _merged(parts) for piece in _advance(part, own, program)]
+    parts = _merged(parts)
+    if len(parts) == 1:
+        return parts[0].pixels
+    placed = {at: image for part in parts for at, image in zip(part.members, part.pixels)}
+    return [placed[at] for at in range(len(images))]
 
 
-def _advance(
-    group: _Group, row_of: np.ndarray, rows: np.ndarray, table: np.ndarray
-) -> Iterator[_Group]:
-    """Split a group by what its members do next, and do it."""
-    own = rows[row_of[group.members]]
-    keys = np.zeros((len(own), 6))
-    keys[:, 0], keys[:, 1] = own[:, t.OPERATION], own[:, t.DEPTH]
-    for operation, shared in _SHARED.items():
-        these = own[:, t.OPERATION] == operation
-        keys[these, 2 : 2 + len(shared)] = own[these][:, t.ARGUMENTS + np.array(shared)]
-    keys[row_of[group.members] < 0] = -1
+def _advance(part: _Part, operations: np.ndarray, program: Program) -> Iterator[_Part]:
+    """Split images by what they do next, and do it."""
+    own = operations[part.members]
+    keys = np.stack([own["kind"], own["new_height"], own["new_width"]], 1)
+    keys[own["kind"] == s.COPY, 1:] = 0
     distinct, kinds = np.unique(keys, axis=0, return_inverse=True)
-    for kind, key in enumerate(distinct):
-        chosen = np.flatnonzero(kinds.ravel() == kind)
-        pixels = group.pixels if len(distinct) == 1 else _select(group.pixels, chosen)
-        if key[0] >= 0:
-            pixels = apply(pixels, Rows(own[chosen], table, pixels.dtype, pixels.device))
-        yield _Group(group.members[chosen], pixels)
+    for index, (kind, _, _) in enumerate(distinct):
+        chosen = np.flatnonzero(kinds.ravel() == index)
+        pixels = part.pixels if len(distinct) == 1 else _select(part.pixels, chosen)
+        if kind != s.COPY:
+            pixels = apply(pixels, Operations(own[chosen], program, pixels.dtype, pixels.device))
+        yield _Part(part.members[chosen], pixels)
 
 
-def _merged(groups: list[_Group]) -> list[_Group]:
-    """One group for each shape, in the batch's order."""
-    by_shape: dict[torch.Size, list[_Group]] = {}
-    for group in groups:
-        by_shape.setdefault(group.pixels.shape[1:], []).append(group)
+def _merged(parts: list[_Part]) -> list[_Part]:
+    """One part for each shape, in the batch's order."""
+    by_shape: dict[torch.Size, list[_Part]] = {}
+    for part in parts:
+        by_shape.setdefault(part.pixels.shape[1:], []).append(part)
     merged = []
     for alike in by_shape.values():
         if len(alike) > 1:
-            members = np.concatenate([group.members for group in alike])
-            pixels, order = torch.cat([group.pixels for group in alike]), np.argsort(members)
-            alike = [_Group(members[order], _select(pixels, order))]
+            members = np.concatenate([part.members for part in alike])
+            pixels, order = torch.cat([part.pixels for part in alike]), np.argsort(members)
+            alike = [_Part(members[order], _select(pixels, order))]
         merged += alike
     return merged
 
 
-def _select(pixels: torch.Tensor, places: np.ndarray) -> torch.Tensor:
+def _select(pixels: Tensor, places: np.ndarray) -> Tensor:
     return pixels.index_select(0, torch.from_numpy(places).to(pixels.device, non_blocking=True))

@@ -1,6 +1,7 @@
 """A transform's programs, kept for as long as none of its settings changes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from torchpace.vision import transforms
@@ -79,23 +80,26 @@ def pipeline_of(transform: Transform) -> Pipeline:
 
 def _settings_of(transform: Transform) -> Iterator[object]:
     """The lists and dicts that hold all that a translation reads, methods and hooks included."""
-    if type(transform) in (list, tuple):
+    cls = type(transform)
+    if cls in (list, tuple):
         yield transform
-    elif type(transform).__module__.startswith(("torchvision.transforms.", "torch.nn.")):
-        yield from (vars(transform), vars(type(transform)))
-    if torchvision_name(transform) == "Compose" or transforms.branches(transform):
-        for child in transforms.children(transform):
+    elif cls.__name__ in (*transforms.TABLE, "Compose", "Sequential", "ModuleList"):
+        yield from (vars(transform), vars(cls))
+    if torchvision_name(transform) in ("Compose", "RandomApply", "RandomChoice"):
+        inner = transforms.children(transform)
+        for child in inner if inner is transform or type(inner) is list else [inner]:
             yield from _settings_of(child)
 
 
 def _snapshot(value: object) -> object:
     """A copy that equals `value` until something in it is changed."""
-    if isinstance(value, Mapping):
+    if isinstance(value, MappingProxyType | set):  # a class's methods; a module's buffer names
+        return value.copy()
+    if isinstance(value, dict):
         return {key: _snapshot(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple, set)):
-        copies = map(_snapshot, value)
-        return (*copies,) if isinstance(value, tuple) else [*copies] if isinstance(value, list) else {*value}
-    if isinstance(value, (int, float, str)) or type(value).__eq__ is object.__eq__:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_snapshot, value))
+    if isinstance(value, int | float | str) or type(value).__eq__ is object.__eq__:
         return value
     return _Identical(value)
 

@@ -18,6 +18,7 @@ from torchpace.vision.kernels import structs as s
 Value = float | Sequence[float]
 Fill = float | Sequence[float] | None
 
+_MORE_OPERATIONS = {s.JITTER: 3, s.CROP: 1, s.CENTER_CROP: 1}  # than one
 _PILLOW_FILTERS: dict[object, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
@@ -45,17 +46,21 @@ class Program:
     is_v2 = False  # of the steps being added
 
     def __init__(self, form: Form, rules: Rules) -> None:
-        self.source = self.form = form
-        self.rules, self.strict = rules, rules.strict
+        self.form, self.rules, self.strict = form, rules, rules.strict
+        self.dtypes = {form.dtype}
         self.steps: list[s.Step] = []
         self.constants: dict[int, ctypes.Array[ctypes.c_float]] = {}  # by address
 
     def finish(self) -> None:
-        self.kinds = {step.kind for step in self.steps}
-        self.packed = (s.Step * len(self.steps))(*self.steps)
-        self.most_operations = len(self.steps) + 1
-        for step in self.steps:
-            self.most_operations += {s.JITTER: 3, s.CROP: 1, s.CENTER_CROP: 1}.get(step.kind, 0)
+        steps = self.steps
+        self.kinds = frozenset([step.kind for step in steps])
+        self.packed = (s.Step * len(steps))(*steps)
+        self.most_operations = (
+            1 + len(steps) + sum([_MORE_OPERATIONS.get(x.kind, 0) for x in steps])
+        )
+        self.is_random = any(
+            x.kind in s.RANDOM or x.angle.is_drawn or x.sigma.is_drawn for x in steps
+        )
 
     def add(self, kind: int, **settings: object) -> s.Step:
         form = self.form
@@ -228,6 +233,7 @@ class Program:
             if old.dtype is torch.uint8:
                 factor = 1 / 255 if scale and not divides else 1
                 self.add(s.SCALE, factor=factor, std=self._constant(255) if divides else 0)
+        self.dtypes.add(dtype)
         self.form = old._replace(kind=forms.TENSOR if old.depth == s.PIL else old.kind, dtype=dtype)
 
     def _require_rgb(self) -> None:

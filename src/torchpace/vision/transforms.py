@@ -36,7 +36,9 @@ def torchvision_name(transform: Transform) -> str:
 
 
 def _is_torchvisions(definition: object, *others: str) -> bool:
-    return str(getattr(definition, "__module__", "")).startswith(("torchvision.transforms.", *others))
+    return str(getattr(definition, "__module__", "")).startswith(
+        ("torchvision.transforms.", *others)
+    )
 
 
 def is_v2(transform: Transform) -> bool:

@@ -4,67 +4,65 @@ Bytes are cut off, not rounded, so one ulp can move them by a level. v1, v2 and 
 their arithmetic differently, and each order is kept.
 """
 
-from typing import Any
-
 from numba import float32, float64, int32
 
-from torchpace.ops.jit import routine
-from torchpace.ops.simd import fma, if_greater
-from torchpace.vision.kernels import vectors as v
-from torchpace.vision.kernels.table import BRIGHTNESS, CONTRAST, FLOAT, PIL, SATURATION
-from torchpace.vision.kernels.vectors import LANES, load, splat, store
-from torchpace.vision.kernels.views import View
+from torchpace.ops.native import inline, kernel
+from torchpace.ops.simd import Vector, fma, if_greater, keep_first, load, splat, store, sum_lanes
+from torchpace.vision.kernels import pixels as px
+from torchpace.vision.kernels.pixels import LANES
+from torchpace.vision.kernels.structs import BRIGHTNESS, CONTRAST, FLOAT, PIL, SATURATION
+from torchpace.vision.kernels.views import View, floats_of
 
 
-@routine(forceinline=True)
-def _clamped(x: Any, top: Any) -> Any:
+@inline
+def _clamped(x: Vector, top: float) -> Vector:
     x = if_greater(0, x, 0, x)
     return if_greater(x, top, top, x)
 
 
-@routine(forceinline=True)
-def _luma(image: View, index: int, depth: int, is_v2: bool) -> Any:
-    red = load(image.address, index)
+@inline
+def _luma(image: View, index: int, depth: int, is_v2: bool) -> Vector:
+    red = load(floats_of(image, 0), index, LANES)
     if image.channels == 1:
         return red
-    green = load(image.address, index + image.plane)
-    blue = load(image.address, index + 2 * image.plane)
+    green = load(floats_of(image, 1), index, LANES)
+    blue = load(floats_of(image, 2), index, LANES)
     if depth == PIL:  # 16-bit fixed point, which float32 holds exactly
         luma = fma(red, 19595, fma(green, 38470, fma(blue, 7471, 32768))) * (1 / 65536)
     elif is_v2:
         luma = fma(blue, 0.114, fma(green, 0.587, red * 0.2989))
     else:
         luma = red * 0.2989 + green * 0.587 + blue * 0.114
-    return luma if depth == FLOAT else v.floor(luma)
+    return luma if depth == FLOAT else px.floor(luma)
 
 
-@routine
+@kernel
 def to_gray(image: View, depth: int, is_v2: bool) -> None:
     """Leaves the result in the first plane."""
     for index in range(0, image.height * image.pitch, LANES):
-        store(image.address, index, _luma(image, index, depth, is_v2))
+        store(floats_of(image, 0), index, _luma(image, index, depth, is_v2))
 
 
-@routine
+@kernel
 def blend(image: View, operation: int, factor: float, depth: int, is_v2: bool) -> None:
     """Move each pixel towards black, the image's mean gray or its own gray."""
     mean = 0.0
     for y in range(image.height if operation == CONTRAST else 0):
-        row, x = splat(0), 0
+        row, x = splat(0, LANES), 0
         while x < image.width:
             luma = _luma(image, y * image.pitch + x, depth, is_v2)
-            row = row + if_greater(image.width, v.counting_from(x), luma, 0)
+            row = row + keep_first(image.width - x, luma, 0)
             x += LANES
-        mean += v.total(row)
+        mean += sum_lanes(row)
     mean /= image.height * image.width
-    other = splat(float64(int(mean + 0.5)) if depth == PIL else mean)
+    other = splat(float64(int(mean + 0.5)) if depth == PIL else mean, LANES)
     kept, rest, top = float32(factor), float32(1 - factor), float32(1 if depth == FLOAT else 255)
     for index in range(0, image.height * image.pitch, LANES):
         if operation == SATURATION:
             other = _luma(image, index, depth, is_v2)
         at, end = index, index + image.channels * image.plane
         while at < end:
-            x = load(image.address, at)
+            x = load(floats_of(image, 0), at, LANES)
             if operation == BRIGHTNESS:
                 x = x * kept
             elif depth == PIL:
@@ -72,44 +70,44 @@ def blend(image: View, operation: int, factor: float, depth: int, is_v2: bool) -
             else:
                 x = fma(other, rest, x * kept) if is_v2 else x * kept + other * rest
             x = _clamped(x, top)
-            store(image.address, at, x if depth == FLOAT else v.floor(x))
+            store(floats_of(image, 0), at, x if depth == FLOAT else px.floor(x))
             at += image.plane
 
 
-@routine(forceinline=True)
-def _from_hue(hue: Any, own_hue: Any, value: Any, chroma: Any, depth: int) -> Any:
+@inline
+def _from_hue(hue: Vector, own_hue: float, value: Vector, chroma: Vector, depth: int) -> Vector:
     """One channel, which is at its fullest within a sixth of a turn of its own hue."""
     away = hue - own_hue
-    away = away - v.round_to_even(away * (1 / 6)) * 6
+    away = away - px.round_to_even(away * (1 / 6)) * 6
     lack = if_greater(away, 0, away, 0 - away) - 1
     x = value - chroma * _clamped(lack, float32(1))
     if depth == FLOAT:  # torchvision leaves the largest channel unclamped
         return if_greater(lack, 0, _clamped(x, float32(1)), value)
-    return v.floor(x * (255.999 / 255))
+    return px.floor(x * (255.999 / 255))
 
 
-@routine
+@kernel
 def turn_hue(image: View, turns: float, depth: int) -> None:
-    address, plane = image.address, image.plane
+    reds, greens, blues = floats_of(image, 0), floats_of(image, 1), floats_of(image, 2)
     for index in range(0, image.height * image.pitch, LANES):
-        red, green = load(address, index), load(address, index + plane)
-        blue = load(address, index + 2 * plane)
+        red, green = load(reds, index, LANES), load(greens, index, LANES)
+        blue = load(blues, index, LANES)
         high, low = if_greater(red, green, red, green), if_greater(green, red, red, green)
         value = if_greater(blue, high, blue, high)
         chroma = value - if_greater(low, blue, blue, low)
         lean = if_greater(blue, high, red - green, if_greater(green, red, blue - red, green - blue))
         sector = if_greater(blue, high, 4, if_greater(green, red, 2, 0))
         hue = sector + lean / if_greater(chroma, 0, chroma, 1) + 6 * turns  # in sixths of a turn
-        store(address, index, _from_hue(hue, float32(0), value, chroma, depth))
-        store(address, index + plane, _from_hue(hue, float32(2), value, chroma, depth))
-        store(address, index + 2 * plane, _from_hue(hue, float32(4), value, chroma, depth))
+        store(reds, index, _from_hue(hue, float32(0), value, chroma, depth))
+        store(greens, index, _from_hue(hue, float32(2), value, chroma, depth))
+        store(blues, index, _from_hue(hue, float32(4), value, chroma, depth))
 
 
-@routine
+@kernel
 def turn_hue_in_bytes(image: View, turns: float) -> None:
     """Through Pillow's 8-bit HSV, where one step of hue moves a channel by up to six levels."""
-    reds, greens = v.floats_at(image.address), v.floats_at(image.address + 4 * image.plane)
-    blues, steps = v.floats_at(image.address + 8 * image.plane), int32(turns * 255)
+    reds, greens, blues = floats_of(image, 0), floats_of(image, 1), floats_of(image, 2)
+    steps = int32(turns * 255)
     zero, one, half, full = float32(0), float32(1), float32(0.5), float32(255)
     for index in range(image.height * image.pitch):
         red, green, blue = reds[index], greens[index], blues[index]

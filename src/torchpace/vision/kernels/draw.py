@@ -1,235 +1,289 @@
-"""Draw each image's parameters for a pipeline, and write the table that `execute` runs.
+"""Draws an item's parameters, in torchvision's order, and writes the operations that apply them.
 
-`a` is a step's arguments, which `program` lists.
+It also follows the strides that torchvision's own arithmetic happens to leave.
 """
 
+import ctypes
 import math
-from typing import Any
 
-from torchpace.ops.jit import kernel, routine
+import numpy as np
+from numba import float32
+
+from torchpace.ops.native import kernel, stack_array
 from torchpace.vision.kernels import geometry
-from torchpace.vision.kernels import program as p
-from torchpace.vision.kernels import table as t
-from torchpace.vision.kernels import vectors as v
-from torchpace.vision.kernels.chance import below, between, chance
+from torchpace.vision.kernels import structs as s
+from torchpace.vision.kernels.pixels import struct_array
+from torchpace.vision.kernels.rng import below, between, next_word, value_of
+from torchpace.vision.kernels.structs import Item, Operation, Step
 
-_inverse_affine = routine(geometry.inverse_affine)
-_homography = routine(geometry.homography)
-_fitted_size = routine(geometry.fitted_size)
-_central_box = routine(geometry.central_box)
-
-
-@routine
-def _put(
-    row: Any, operation: int, a: float, b: float, c: float, d: float, e: float, f: float
-) -> int:
-    """Write an operation with its first six arguments; gives the count of rows written."""
-    row[t.OPERATION], at = operation, t.ARGUMENTS
-    row[at], row[at + 1], row[at + 2], row[at + 3], row[at + 4], row[at + 5] = a, b, c, d, e, f
-    return 1
-
-
-@routine
-def _random_box(state: Any, a: Any, height: int, width: int, spare: int) -> tuple[int, int]:
-    """Ten tries at a box of random area and ratio that leaves `spare` pixels; else no box."""
-    for _ in range(10):
-        area = height * width * between(state, a[0], a[1])
-        ratio = math.exp(between(state, math.log(a[2]), math.log(a[3])))
-        tall, wide = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-        if 1 - spare <= tall <= height - spare and 1 - spare <= wide <= width - spare:
-            return tall, wide
-    return -1, -1
-
-
-@routine
-def _random_map(state: Any, step: int, a: Any, height: int, width: int, out: Any) -> None:
-    """The eight coefficients of a WARP."""
-    if step == p.PERSPECTIVE:
-        for index in range(8):
-            size = height if index & 1 else width
-            inset = below(state, int(a[2] * (size // 2)) + 1)
-            out[index] = size - 1 - inset if index == 2 or 4 <= index <= 5 or index == 7 else inset
-        right, bottom = width - 1.0, height - 1.0
-        moved = out[0], out[1], out[2], out[3], out[4], out[5], out[6], out[7]
-        coefficients = _homography(moved, (0.0, 0.0, right, 0.0, right, bottom, 0.0, bottom))
-        if not math.isfinite(coefficients[0] + coefficients[4]):  # three corners in a line
-            coefficients = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0
-    else:
-        angle, scale = between(state, a[2], a[3]), between(state, a[6], a[7])
-        shift = (
-            float(round(between(state, -a[4], a[4]) * width)),
-            float(round(between(state, -a[5], a[5]) * height)),
-        )
-        shear = between(state, a[8], a[9]), between(state, a[10], a[11])
-        centre = (0.0, 0.0) if math.isnan(a[12]) else (a[12] - width / 2, a[13] - height / 2)
-        coefficients = _inverse_affine(angle, shift, scale, shear, centre) + (0.0, 0.0)
-    for index in range(8):
-        out[index] = coefficients[index]
-
-
-@routine
-def _misfits(table: Any, place: float, channels: int) -> bool:
-    return table[int(place)] > 1 and table[int(place)] != channels
-
-
-@routine
-def _draw_frame(state: Any, table: Any, a: Any, image: Any, address: int) -> int:
-    """Padding, then a crop."""
-    row, second = v.doubles_at(address), v.doubles_at(address + 8 * t.ROW)
-    channels, height, width = image[1], image[2], image[3]
-    left, top, right, bottom = a[0], a[1], a[2], a[3]
-    tall, wide = height + top + bottom, width + left + right
-    new_height, new_width = (a[6], a[7]) if a[6] else (tall, wide)
-    short_y, short_x = max(new_height - tall, 0.0), max(new_width - wide, 0.0)
-    if a[8] == p.AT_CENTRE:
-        top, bottom = short_y // 2, (short_y + 1) // 2
-        left, right = short_x // 2, (short_x + 1) // 2
-        y, x = round((tall + short_y - new_height) / 2), round((wide + short_x - new_width) / 2)
-    elif a[8] == p.ANYWHERE and short_y + short_x:
-        return p.CROP_TOO_LARGE
-    else:
-        top, bottom = top + short_y, bottom + short_y
-        left, right = left + short_x, right + short_x
-        y = below(state, int(tall + 2 * short_y - new_height) + 1)
-        x = below(state, int(wide + 2 * short_x - new_width) + 1)
-    image[2], image[3] = new_height, new_width
-    padded = left + top + right + bottom > 0
-    _put(row, t.PAD, left, top, right, bottom, a[4], a[5])
-    _put(second if padded else row, t.CROP, float(y), float(x), new_height, new_width, 0.0, 0.0)
-    return p.WRONG_COUNT if _misfits(table, a[5], channels) else 1 + padded
-
-
-@routine
-def _draw_resize(state: Any, step: int, a: Any, image: Any, row: Any) -> int:
-    depth, height, width = image[p.DEPTH], image[2], image[3]
-    tall, wide, y, x = height, width, 0, 0
-    image[2], image[3] = a[4], a[5]
-    if step == p.RESIZED_CROP:
-        tall, wide = _random_box(state, a, height, width, 0)
-        y, x = below(state, height - tall + 1), below(state, width - wide + 1)
-        if tall < 0:
-            tall, wide = _central_box(height, width, min(a[2], a[3]), max(a[2], a[3]))
-            y, x = (height - tall) // 2, (width - wide) // 2
-    elif not a[4]:
-        image[2], image[3] = _fitted_size(height, width, int(a[0]), int(a[1]))
-    box = float(y), float(x), float(tall), float(wide)
-    _put(row, t.RESIZE, *box, float(image[2]), float(image[3]))
-    # Pillow always antialiases, and its nearest pixel is the exact one.
-    row[t.ARGUMENTS + 6] = max(a[6], t.NEAREST_EXACT) if depth == t.PIL else a[6]
-    row[t.ARGUMENTS + 7] = a[7] != 0 or depth == t.PIL
-    return 1 if min(tall, wide, image[2], image[3]) > 0 else p.NOTHING_LEFT
-
-
-@routine
-def _draw_jitter(state: Any, a: Any, channels: int, address: int) -> int:
-    """The four changes of colour, in a random order."""
-    count, done = 0, 0
-    for waiting in range(4, 0, -1):
-        skipped, change = below(state, waiting), 0
-        while skipped or done >> change & 1:
-            skipped, change = skipped - (~done >> change & 1), change + 1
-        done |= 1 << change
-        if not math.isnan(a[2 * change]) and (channels == 3 or change < 2):
-            factor = between(state, a[2 * change], a[2 * change + 1])
-            row = v.doubles_at(address + 8 * t.ROW * count)
-            count += _put(row, t.BRIGHTNESS + change, factor, 0.0, 0.0, 0.0, 0.0, 0.0)
-    return count
-
-
-@routine
-def _draw_step(state: Any, table: Any, step: int, a: Any, image: Any, address: int) -> int:
-    """Write a step's rows and update `image`. Gives how many, or a negative PROBLEM."""
-    row = v.doubles_at(address)
-    depth, channels, height, width = image[p.DEPTH], image[1], image[2], image[3]
-    if step == p.FLIP:
-        return _put(row, t.FLIP, a[0], 0.0, 0.0, 0.0, 0.0, 0.0)
-    if step == p.BLUR:
-        if a[0] // 2 >= width or a[1] // 2 >= height:
-            return p.BLUR_TOO_WIDE
-        sigma = between(state, a[2], a[3])
-        return _put(row, t.BLUR, a[0], a[1], sigma, sigma, 0.0, 0.0)
-    if step == p.AFFINE or step == p.PERSPECTIVE:
-        out = v.doubles_at(address + 8 * t.ARGUMENTS)
-        _random_map(state, step, a, height, width, out)
-        row[t.OPERATION], out[8], out[9], out[10] = t.WARP, step == p.PERSPECTIVE, a[0], a[1]
-        return p.WRONG_COUNT if _misfits(table, a[1], channels) else 1
-    if step == p.FRAME:
-        return _draw_frame(state, table, a, image, address)
-    if step == p.RESIZE or step == p.RESIZED_CROP:
-        return _draw_resize(state, step, a, image, row)
-    if step == p.ERASE:
-        wide, tall = _random_box(state, a, width, height, 1)  # its ratio is height over width
-        y, x = below(state, height - tall + 1), below(state, width - wide + 1)
-        seed = float(below(state, 1 << 52))
-        _put(row, t.ERASE, float(y), float(x), float(tall), float(wide), a[4], seed)
-        return p.WRONG_COUNT if _misfits(table, a[4], channels) else int(tall >= 0)
-    if step == p.NORMALIZE:
-        if depth != t.FLOAT:
-            return p.NOT_FLOAT
-        _put(row, t.SCALE, 1.0, a[0], a[1], 0.0, 0.0, 0.0)
-        misfit = _misfits(table, a[0], channels) or _misfits(table, a[1], channels)
-        return p.WRONG_COUNT if misfit else 1
-    if step == p.CONVERT:
-        image[p.DEPTH] = a[0] if depth != t.FLOAT or a[1] else depth
-        if depth == t.FLOAT and image[p.DEPTH] != t.FLOAT:
-            row[t.DEPTH] = t.BYTE
-            return _put(row, t.BRIGHTNESS, a[1], 0.0, 0.0, 0.0, 0.0, 0.0)
-        _put(row, t.SCALE, a[1], float(t.NO_VALUES), a[2], 0.0, 0.0, 0.0)
-        return int(depth != t.FLOAT and a[0] == t.FLOAT)
-    if channels != 1 and channels != 3:
-        return p.NOT_RGB
-    if step == p.GRAY:
-        if a[0] and (channels == 3 or depth == t.PIL or row[t.IS_V2]):
-            image[1] = a[0]
-        _put(row, t.GRAY, float(image[1]), 0.0, 0.0, 0.0, 0.0, 0.0)
-        return int(channels == 3 or image[1] == 3)
-    return _draw_jitter(state, a, channels, address)
+step_at, operation_at = struct_array(Step), struct_array(Operation)
+_STEP_BYTES = ctypes.sizeof(Step)
+_inverse_affine, _homography = kernel(geometry.inverse_affine), kernel(geometry.homography)
+_fitted_size, _central_box = kernel(geometry.fitted_size), kernel(geometry.central_box)
 
 
 @kernel
-def draw(steps: Any, images: Any, table: Any, first_row: int, seed: int, report: Any) -> None:
-    """Fill `table` after its constants, and turn each row of `images` into that of its result.
+def draw_item(steps: int, count: int, item: Item) -> None:
+    index = 0
+    while index < count and not item.problem:
+        step, first, item.failed_step = step_at(steps, index), item.count, index
+        if step.kind == s.MAYBE:
+            drawn, chance = between(item, 0.0, 1.0), float32(step.chance)
+            _doubt(item, step, drawn == chance)  # v1 and v2 differ there
+            index += 1 if drawn < chance else 1 + step.length
+            continue
+        _draw_step(item, step)
+        _doubt(item, step, min(item.new_height, item.new_width) < 2)  # such strides are arbitrary
+        for number in range(max(first - 1, 0), item.count):
+            operation = operation_at(item.operations, number)
+            if not operation.step:
+                operation.step = steps + index * _STEP_BYTES
+                operation.order = s.MOST_OPERATIONS * index + max(number - first, 0)
+        index += 1
 
-    Outputs are placed one after another, each at a multiple of its element's size.
-    """
-    state, constants = v.integers_at(v.address_of(report)), v.doubles_at(v.address_of(table))
-    state[0] = seed
-    address, offset, alike = v.address_of(table) + 8 * first_row, 0, True
-    first = v.integers_at(v.address_of(images))
-    for index in range(len(images)):
-        image = v.integers_at(v.address_of(images) + 8 * p.IMAGE * index)
-        row = v.doubles_at(address)
-        row[t.OPERATION], row[t.DEPTH] = t.SOURCE, image[p.DEPTH]
-        row[t.ARGUMENTS] = image[p.ADDRESS]
-        for column in range(1, 7):
-            row[t.ARGUMENTS + column] = image[column]
-        address += 8 * t.ROW
-        place = 0
-        while place < len(steps):
-            here = v.address_of(steps) + 8 * p.STEP * place
-            step, a = int(v.doubles_at(here)[0]), v.doubles_at(here + 16)
-            if step == p.MAYBE:
-                place += 1 if chance(state) < a[0] else 1 + int(a[1])
-                continue
-            for part in range(4 if step == p.JITTER else 2):
-                row = v.doubles_at(address + 8 * t.ROW * part)
-                row[t.DEPTH], row[t.IS_V2] = image[p.DEPTH], v.doubles_at(here)[1]
-                row[t.ORDER] = p.MOST_ROWS * place + part
-            count = _draw_step(state, constants, step, a, image, address)
-            if count < 0:
-                report[p.PROBLEM] = count
-                report[p.PROBLEM_STEP], report[p.PROBLEM_IMAGE] = place, index
-                return
-            address += 8 * t.ROW * count
-            place += 1
-        item_bytes = 4 if image[p.DEPTH] == t.FLOAT else 1
-        image[p.ADDRESS] = offset = (offset + item_bytes - 1) & -item_bytes
-        row = v.doubles_at(address)
-        row[t.DEPTH] = image[p.DEPTH]
-        shape = float(image[1]), float(image[2]), float(image[3])
-        address += 8 * t.ROW * _put(row, t.TARGET, float(offset), *shape, 0.0, 0.0)
-        offset += item_bytes * image[1] * image[2] * image[3]
-        for column in range(4):
-            alike &= image[column] == first[column]
-    report[p.PROBLEM], report[p.ALIKE], report[p.OUTPUT_BYTES] = 0, alike, offset
-    report[p.TABLE_LENGTH] = (address - v.address_of(table)) // 8
+
+@kernel
+def _doubt(item: Item, step: Step, might_differ: bool) -> None:
+    if might_differ and step.strict:
+        item.problem = s.DIFFERS
+
+
+@kernel
+def _add(item: Item, kind: int) -> Operation:
+    """An operation on the whole image, which keeps its size."""
+    operation = operation_at(item.operations, item.count)
+    operation.kind, operation.step, operation.top, operation.left = kind, 0, 0, 0
+    operation.old_height = operation.height = operation.new_height = item.new_height
+    operation.old_width = operation.width = operation.new_width = item.new_width
+    item.count += 1
+    item.gapped = item.gapped and kind in (s.CROP, s.COPY)
+    return operation
+
+
+@kernel
+def _is_view(item: Item) -> bool:
+    return item.count > 0 and operation_at(item.operations, item.count - 1).kind == s.CROP
+
+
+@kernel
+def _set_size(item: Item, operation: Operation, height: int, width: int) -> None:
+    item.new_height = operation.new_height = height
+    item.new_width = operation.new_width = width
+
+
+@kernel
+def _crop(item: Item, step: Step, top: int, left: int, height: int, width: int) -> Operation:
+    """It joins a crop just before it."""
+    item.gapped = step.depth != s.PIL and (item.gapped or width < item.new_width)
+    box = operation_at(item.operations, item.count - 1) if _is_view(item) else _add(item, s.CROP)
+    box.step, box.top, box.left = 0, box.top + top, box.left + left
+    box.height, box.width = height, width
+    _set_size(item, box, height, width)
+    return box
+
+
+@kernel
+def _pad(item: Item, step: Step, left: int, top: int, right: int, bottom: int) -> None:
+    too_wide = max(left, right) >= item.new_width or max(top, bottom) >= item.new_height
+    _doubt(item, step, too_wide and step.border != s.CONSTANT)
+    padding = _add(item, s.PAD)
+    padding.top, padding.left = top, left
+    _set_size(item, padding, top + padding.height + bottom, left + padding.width + right)
+    item.interleaved, item.loses_info = step.depth == s.PIL, True
+
+
+@kernel
+def _center_crop(item: Item, step: Step) -> None:
+    short_y, short_x = max(step.height - item.new_height, 0), max(step.width - item.new_width, 0)
+    if short_y or short_x:
+        _pad(item, step, short_x // 2, short_y // 2, (short_x + 1) // 2, (short_y + 1) // 2)
+    top, left = round((item.new_height - step.height) / 2), round((item.new_width - step.width) / 2)
+    _crop(item, step, top, left, step.height, step.width)
+
+
+@kernel
+def _random_crop(item: Item, step: Step) -> None:
+    short_y = max(step.height - (step.top + item.new_height + step.bottom), 0)
+    short_x = max(step.width - (step.left + item.new_width + step.right), 0)
+    if short_y + short_x and not step.pads_to_fit:
+        item.problem = s.CROP_TOO_LARGE
+        return
+    padding = step.left + step.top + step.right + step.bottom
+    if padding or short_y or short_x:
+        mirrors_twice = not step.is_v2 and padding > 0 and short_y + short_x > 0
+        _doubt(item, step, mirrors_twice and step.border != s.CONSTANT)
+        left, top = step.left + short_x, step.top + short_y
+        _pad(item, step, left, top, step.right + short_x, step.bottom + short_y)
+    spare_y, spare_x = item.new_height - step.height, item.new_width - step.width
+    draws_both = not step.is_v2 and spare_y + spare_x > 0
+    top = below(item, spare_y + 1) if spare_y or draws_both else 0
+    left = below(item, spare_x + 1) if spare_x or draws_both else 0
+    if spare_y or spare_x or not step.is_v2:
+        _crop(item, step, top, left, step.height, step.width)
+
+
+@kernel
+def _resize(item: Item, step: Step, height: int, width: int) -> None:
+    if min(height, width, item.new_height, item.new_width) < 1:
+        item.problem = s.NOTHING_LEFT
+    elif height != item.new_height or width != item.new_width:
+        _doubt(item, step, min(item.new_height, item.new_width) < 2)
+        box = _crop(item, step, 0, 0, item.new_height, item.new_width)
+        if step.depth != s.PIL and (not step.is_v2 or step.channels == 1 or item.gapped):
+            item.interleaved = False
+        box.kind, item.gapped = s.RESIZE, False
+        _set_size(item, box, height, width)
+
+
+@kernel
+def _random_box(item: Item, step: Step) -> tuple[int, int, int, int]:
+    """Top, left, height and width after up to ten tries at an area and a ratio; else all -1."""
+    height, width, erases = item.new_height, item.new_width, int(step.kind == s.ERASE)
+    for _ in range(10):
+        area = height * width * value_of(item, step.area)
+        ratio = float32(math.exp(value_of(item, step.log_ratio)))
+        across, down = math.sqrt(area * ratio), math.sqrt(area / ratio)
+        for side in (across, down):  # torch's exp may be an ulp away
+            _doubt(item, step, abs(side - math.floor(side) - 0.5) < 2e-7 * side)
+        tall, wide = (round(across), round(down)) if erases else (round(down), round(across))
+        if 1 - erases <= tall <= height - erases and 1 - erases <= wide <= width - erases:
+            top = below(item, height - tall + 1)
+            return top, below(item, width - wide + 1), tall, wide
+    return -1, -1, -1, -1
+
+
+@kernel
+def _resized_crop(item: Item, step: Step) -> None:
+    top, left, tall, wide = _random_box(item, step)
+    if tall < 0:
+        tall, wide = _central_box(item.new_height, item.new_width, step.ratio.low, step.ratio.high)
+        top, left = (item.new_height - tall) // 2, (item.new_width - wide) // 2
+    _crop(item, step, top, left, tall, wide)
+    _resize(item, step, step.height, step.width)
+
+
+@kernel
+def _erase(item: Item, step: Step) -> None:
+    top, left, tall, wide = _random_box(item, step)
+    seed = next_word(item) if step.is_noise else 0
+    _doubt(item, step, tall < 0)
+    if tall >= 0 and not step.only_draws:
+        box = _add(item, s.ERASE)
+        box.top, box.left, box.height, box.width, box.factor = top, left, tall, wide, seed
+
+
+@kernel
+def _perspective(item: Item, step: Step) -> geometry.Quad:
+    """The corners move inwards, clockwise from the top left."""
+    moved = stack_array(8, np.float64)
+    for index in range(8):
+        size = item.new_height if index & 1 else item.new_width
+        choices = int(step.distortion * (size // 2)) + 1
+        is_far = index == 2 or index == 4 or index == 5 or index == 7
+        moved[index] = below(item, choices) + (size - choices if is_far else 0)
+    right, bottom = item.new_width - 1.0, item.new_height - 1.0
+    corners = moved[0], moved[1], moved[2], moved[3], moved[4], moved[5], moved[6], moved[7]
+    matrix = _homography(corners, (0.0, 0.0, right, 0.0, right, bottom, 0.0, bottom))
+    is_flat = not 1e-9 < abs(matrix[0] * matrix[4] - matrix[1] * matrix[3]) < math.inf
+    _doubt(item, step, is_flat)  # three corners in a line
+    return (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0) if is_flat else matrix
+
+
+@kernel
+def _shift(item: Item, bounds: s.Range, size: int) -> float:
+    if not bounds.is_drawn:
+        return bounds.low
+    return float(round(between(item, bounds.low * size, bounds.high * size)))
+
+
+@kernel
+def _affine(item: Item, step: Step) -> geometry.Quad:
+    angle, scale = value_of(item, step.angle), 1.0
+    shift = _shift(item, step.shift_x, item.new_width), _shift(item, step.shift_y, item.new_height)
+    if step.kind == s.ROTATE:
+        _doubt(item, step, step.is_v2 and angle % 90 == 0)  # v2 only copies those
+        angle = -(angle % 360 if step.is_v2 else angle)
+    else:
+        scale = value_of(item, step.scale)
+    shear, center = (value_of(item, step.shear_x), value_of(item, step.shear_y)), (0.0, 0.0)
+    if step.has_center:
+        center = step.center_x - item.new_width / 2, step.center_y - item.new_height / 2
+    return _inverse_affine(angle, shift, scale, shear, center)
+
+
+@kernel
+def _warp(item: Item, step: Step) -> None:
+    m = step.matrix
+    values = m.xx, m.xy, m.x0, m.yx, m.yy, m.y0, m.zx, m.zy
+    if step.kind != s.WARP:
+        values = _perspective(item, step) if step.kind == s.PERSPECTIVE else _affine(item, step)
+    m = _add(item, s.WARP).matrix
+    m.xx, m.xy, m.x0, m.yx, m.yy, m.y0, m.zx, m.zy = values
+    item.interleaved = step.depth == s.PIL
+
+
+@kernel
+def _blur(item: Item, step: Step) -> None:
+    sigma = value_of(item, step.sigma)
+    if step.width // 2 >= item.new_width or step.height // 2 >= item.new_height:
+        item.problem = s.BLUR_TOO_WIDE
+    elif not step.only_draws:
+        _add(item, s.BLUR).factor = sigma
+        item.interleaved, item.loses_info = step.depth == s.PIL, True
+
+
+@kernel
+def _adjust(item: Item, step: Step, kind: int, factor: float) -> None:
+    if step.only_draws or (step.channels == 1 and kind >= s.SATURATION):
+        return
+    _add(item, kind).factor = factor
+    item.loses_info = item.loses_info or kind != s.SATURATION
+    if step.depth != s.PIL and (kind == s.HUE or (step.channels == 1 and not step.is_v2)):
+        item.interleaved = step.channels == 3 and not step.is_v2
+
+
+@kernel
+def _jitter(item: Item, step: Step) -> None:
+    order, factors = stack_array(4, np.int64), stack_array(4, np.float64)
+    order[0], order[1], order[2], order[3] = 0, 1, 2, 3
+    for place in range(3):  # as `torch.randperm`
+        other = place + below(item, 4 - place)
+        order[place], order[other] = order[other], order[place]
+    for change, bounds in enumerate((step.brightness, step.contrast, step.saturation, step.hue)):
+        factors[change] = value_of(item, bounds) if bounds.is_drawn else math.nan
+    for place in range(4):
+        if not math.isnan(factors[order[place]]):
+            _adjust(item, step, s.BRIGHTNESS + order[place], factors[order[place]])
+
+
+@kernel
+def _draw_step(item: Item, step: Step) -> None:
+    kind = step.kind
+    _doubt(item, step, step.inplace and (item.count == 0 or _is_view(item)))
+    if kind == s.PAD:
+        _pad(item, step, step.left, step.top, step.right, step.bottom)
+    elif kind == s.CROP:
+        _random_crop(item, step)
+    elif kind == s.CENTER_CROP:
+        _center_crop(item, step)
+    elif kind == s.RESIZE:
+        size = _fitted_size(item.new_height, item.new_width, step.shorter, step.longest)
+        _resize(item, step, step.height or size[0], step.width or size[1])
+    elif kind == s.RESIZED_CROP:
+        _resized_crop(item, step)
+    elif kind in (s.WARP, s.ROTATE, s.AFFINE, s.PERSPECTIVE):
+        _warp(item, step)
+    elif kind == s.BLUR:
+        _blur(item, step)
+    elif kind == s.ERASE:
+        _erase(item, step)
+    elif kind == s.JITTER:
+        _jitter(item, step)
+    elif kind >= s.BRIGHTNESS:
+        _adjust(item, step, kind, step.factor)
+    else:
+        _add(item, kind)
+        if kind == s.COPY and step.new_channels:  # ToTensor makes it contiguous
+            item.interleaved = item.interleaved and step.channels == 1 and not item.gapped
+        item.loses_info = item.loses_info or (kind == s.GRAY and step.new_channels == 3)
+        item.gapped = False

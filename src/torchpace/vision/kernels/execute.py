@@ -1,137 +1,212 @@
-"""Run a table of operations. Each image goes through all of its own while it is in the cache."""
+"""The image kernels' entry points. An image takes all of its operations while it is in the cache."""
 
-from typing import Any
+import ctypes
 
+import numpy as np
 from numba import float32
 
-from torchpace.ops.jit import kernel, routine
+from torchpace.ops.native import Int64s, aligned, export, free, kernel, malloc, memset, stack_array
+from torchpace.ops.parallel import parallel, share
 from torchpace.vision.kernels import colour, filters, views, warp
-from torchpace.vision.kernels import table as t
-from torchpace.vision.kernels import vectors as v
-from torchpace.vision.kernels.chance import normal
-from torchpace.vision.kernels.views import View, of_channel, window
+from torchpace.vision.kernels import structs as s
+from torchpace.vision.kernels.draw import draw_item, operation_at, step_at
+from torchpace.vision.kernels.pixels import LANES, struct_array
+from torchpace.vision.kernels.rng import normal, splitmix
+from torchpace.vision.kernels.structs import Item, Operation, Step
+from torchpace.vision.kernels.views import Scratch, View, floats_of, of_channel, window
+
+item_at = struct_array(Item)
+_OPERATION_BYTES = ctypes.sizeof(Operation)
+_ZEROED_BYTES = 1 << 17  # stray denormals in the slack are slow, which shows on small images
+_LARGEST_SUM = 1e30  # beyond it, a difference of two pixels could overflow
 
 
-@routine
-def _margins(operation: int, a: Any, depth: int) -> tuple[int, int, int, int, int, int]:
-    """What an operation needs around its image: left, top, right, bottom, border and fill."""
-    if operation == t.PAD:
-        return int(a[0]), int(a[1]), int(a[2]), int(a[3]), int(a[4]), int(a[5])
-    if operation == t.BLUR:
-        across, down = filters.blur_reach(int(a[0]), a[2]), filters.blur_reach(int(a[1]), a[3])
-        return across, down, across, down, t.REFLECT, t.NO_VALUES
-    if operation == t.WARP:
-        before, after, smooth = warp.MARGIN_BEFORE, warp.MARGIN_AFTER, a[9] == t.BILINEAR
-        border = t.EDGE if smooth and depth == t.PIL else t.CONSTANT
-        return before, before, after, after, border, t.NO_VALUES if smooth else int(a[10])
-    return 0, 0, 0, 0, t.EDGE, t.NO_VALUES
+@export
+def draw(
+    steps: int, step_count: int, items: int, count: int, operations: int, most: int, seed: int
+) -> int:
+    """Give each item room for its `most` operations, and draw them. How many items had no problem."""
+    for index in range(count):
+        item = item_at(items, index)
+        item.operations = operations + index * most * _OPERATION_BYTES
+        item.seed = splitmix(seed, item.sample)
+        item.new_height, item.new_width = item.height, item.width
+        draw_item(steps, step_count, item)
+        if item.problem:
+            return index
+    return count
 
 
-@routine
-def _erase(image: View, table: Any, a: Any, depth: int, state: Any) -> None:
-    hole, fill = window(image, int(a[0]), int(a[1]), int(a[2]), int(a[3])), int(a[4])
-    state[0] = int(a[5])
-    for channel in range(hole.channels):
-        value = of_channel(table, fill, channel, 0.0)
-        for y in range(hole.height):
-            row = v.floats_at(hole.address + 4 * (channel * hole.plane + y * hole.pitch))
-            for x in range(hole.width):
-                if fill == t.NO_VALUES:
-                    value = float32(normal(state))
-                row[x] = value if depth == t.FLOAT else float32(int(value) & 255)
+@export
+def execute(items: int, count: int, threads: int) -> int:
+    """Write each item's output. Gives 0, or why that failed."""
+    failure = stack_array(1, np.int64)
+    failure[0] = 0
+    parallel(threads, _execute_share, (items, count, failure))
+    return failure[0]
 
 
 @kernel
-def execute(contents: bytes, first: int, end: int, pixels: bytes, source: int, output: int) -> None:
-    """Run the table's rows between two places in it.
+def _execute_share(thread_id: int, team_size: int, items: int, count: int, failure: Int64s) -> None:
+    start, end = share(count, thread_id, team_size)
+    image_bytes = filter_bytes = 0
+    for index in range(start, end):
+        channels, height, width = _largest_shape(item_at(items, index))
+        image_bytes = max(image_bytes, aligned(4 * channels * (height * width + 2 * LANES)))
+        filter_bytes = max(filter_bytes, 4 * filters.room(max(height, width)))
+    size = 2 * image_bytes + filter_bytes + 64
+    memory = malloc(size)
+    if not memory:
+        failure[0] = s.OUT_OF_MEMORY
+        return
+    memset(memory, 0, size if size < _ZEROED_BYTES else 0)
+    first = aligned(memory)
+    scratch = Scratch(first, first + image_bytes, first + 2 * image_bytes)
+    for index in range(start, end):
+        if not _execute_item(item_at(items, index), scratch):
+            failure[0] = s.OUT_OF_RANGE
+    free(memory)
 
-    Sources count from `pixels`, or if that is empty from `source`; targets count from `output`.
-    """
-    start = v.address_of(contents)
-    table = v.doubles_at(start)
-    bookkeeping = views.allocate(views.SCRATCH_BYTES, 1)
-    scratch = v.integers_at(bookkeeping)
-    image, editable, written = View(0, 0, 0, 0, 0, 0, 0, 0), False, False
-    for address in range(start + 8 * first, start + 8 * end, 8 * t.ROW):
-        row, a = v.doubles_at(address), v.doubles_at(address + 8 * t.ARGUMENTS)
-        operation, depth, is_v2 = int(row[t.OPERATION]), int(row[t.DEPTH]), row[t.IS_V2] != 0
-        at, item_bytes, channels, height, width, plane, pitch, step = image
 
-        # These only look at the same memory in another way.
-        if operation == t.SOURCE:
-            item_bytes = 4 if depth == t.FLOAT else 1
-            channels, height, width = int(a[1]), int(a[2]), int(a[3])
-            plane, pitch, step = int(a[4]), int(a[5]), int(a[6])
-            at = (v.address_of(pixels) if len(pixels) else source) + int(a[0])
-            image = View(at, item_bytes, channels, height, width, plane, pitch, step)
-            editable = written = False
-            continue
-        if operation == t.FLIP:
-            if a[0]:
-                at, step = at + (width - 1) * step * item_bytes, -step
-            else:
-                at, pitch = at + (height - 1) * pitch * item_bytes, -pitch
-            image = View(at, item_bytes, channels, height, width, plane, pitch, step)
-            editable = False
-            continue
-        if operation == t.CROP or operation == t.RESIZE:
-            image, editable = window(image, int(a[0]), int(a[1]), int(a[2]), int(a[3])), False
-            if operation == t.RESIZE and (a[2] != a[4] or a[3] != a[5]):
-                roundings = filters.UNROUNDED, filters.UNROUNDED
-                if depth == t.BYTE and not is_v2:
-                    roundings = filters.UNROUNDED, filters.TO_EVEN
-                elif depth != t.FLOAT:
-                    roundings = filters.HALF_UP, filters.HALF_UP
-                size = int(a[4]), int(a[5])
-                image = filters.resize(scratch, image, size, int(a[6]), a[7] != 0, roundings)
-                editable = True
-            continue
-        if written:
-            continue
+@kernel
+def _largest_shape(item: Item) -> tuple[int, int, int]:
+    """What scratch memory must hold, with margins and slack."""
+    channels, height, width = item.channels, item.new_height, item.new_width
+    for index in range(item.count):
+        operation = operation_at(item.operations, index)
+        step = step_at(operation.step, 0)
+        left, top, right, bottom, _, _ = _margins(operation, step)
+        channels = max(channels, step.new_channels)
+        height = max(height, operation.new_height, top + operation.height + bottom)
+        width = max(width, operation.new_width, left + operation.width + right)
+    return channels, height + LANES, width + LANES
 
-        # The rest first need a copy: with margins, scaled, or straight into the output.
-        last = v.doubles_at(address + 8 * t.ROW) if operation == t.SCALE else row
-        written = (
-            last[t.OPERATION] == t.TARGET and last[t.DEPTH] == t.FLOAT and not last[t.ARGUMENTS + 4]
-        )
-        left, top, right, bottom, border, fill = _margins(operation, a, depth)
-        if written or not editable or t.PAD <= operation <= t.SCALE:
-            if written:
-                at = output + int(last[t.ARGUMENTS])
-                padded = View(at, 4, channels, height, width, height * width, width, 1)
-            else:
-                padded = views.blank(scratch, channels, top + height + bottom, left + width + right)
-            inner = window(padded, top, left, height, width)
-            for channel in range(channels):
-                factor, mean, std = float32(1), float32(0), float32(1)
-                if operation == t.SCALE:
-                    factor, mean = float32(a[0]), of_channel(table, int(a[1]), channel, 0.0)
-                    std = of_channel(table, int(a[2]), channel, 1.0)
-                if border == t.CONSTANT:
-                    views.fill_plane(padded, channel, of_channel(table, fill, channel, 0.0))
-                target = inner.address + 4 * channel * inner.plane
-                views.copy_plane(image, channel, target, inner.pitch, factor, mean, std)
-            views.frame(padded, inner, top, left, border)
-            image, editable = padded, True
 
-        if operation == t.TARGET and not written:
-            views.write_out(image, output + int(a[0]), 4 if depth == t.FLOAT else 1, a[4] != 0)
-        elif operation == t.WARP:
-            image = warp.warp(scratch, image, table, a, depth)
-        elif operation == t.BLUR:
-            image = filters.blur(scratch, image, (2 * top + 1, 2 * left + 1), (a[3], a[2]), depth)
-        elif operation == t.ERASE:
-            _erase(image, table, a, depth, v.integers_at(bookkeeping + 8 * views.RANDOM_STATE))
-        elif operation == t.GRAY:
-            colour.to_gray(image, depth, is_v2)
-            image = View(image.address, 4, int(a[0]), height, width, 0, image.pitch, 1)
-            editable = False
-        elif operation == t.HUE and depth == t.PIL:
-            colour.turn_hue_in_bytes(image, a[0])
-        elif operation == t.HUE:
-            colour.turn_hue(image, a[0], depth)
-        elif operation >= t.BRIGHTNESS:
-            colour.blend(image, operation, a[0], depth, is_v2)
-    for block in range(views.BLOCKS):
-        views.release(scratch[2 * block])
-    views.release(bookkeeping)
+@kernel
+def _margins(operation: Operation, step: Step) -> tuple[int, int, int, int, int, int]:
+    """What an operation needs around its image: left, top, right, bottom, border and fill."""
+    if operation.kind == s.PAD:
+        right = operation.new_width - operation.width - operation.left
+        bottom = operation.new_height - operation.height - operation.top
+        return operation.left, operation.top, right, bottom, step.border, step.fill
+    if operation.kind == s.BLUR:
+        across = filters.blur_reach(step.width, operation.factor)
+        down = filters.blur_reach(step.height, step.sigma_y or operation.factor)
+        return across, down, across, down, s.REFLECT, 0
+    if operation.kind == s.WARP:
+        before, after = warp.MARGIN_BEFORE, warp.MARGIN_AFTER
+        smooth = step.interpolation == s.BILINEAR
+        border = s.EDGE if smooth and step.depth == s.PIL else s.CONSTANT
+        return before, before, after, after, border, 0 if smooth else step.fill
+    return 0, 0, 0, 0, s.EDGE, 0
+
+
+@kernel
+def _execute_item(item: Item, scratch: Scratch) -> bool:
+    """False if a pixel is out of range for what was done with it."""
+    shape, strides = (item.channels, item.height, item.width), (item.plane, item.pitch, item.stride)
+    image = View(item.address, item.item_bytes, *shape, *strides)
+    editable, checksum, needs_range = False, 0.0, item.item_bytes == 8
+    for index in range(item.count):
+        operation = operation_at(item.operations, index)
+        kind, step = operation.kind, step_at(operation.step, 0)
+        needs_range |= step.interpolation >= s.BILINEAR or kind == s.BLUR or kind >= s.GRAY
+        if kind == s.FLIP:
+            image, editable = views.flipped(image, step.is_horizontal != 0), False
+        elif kind == s.CROP or kind == s.RESIZE:
+            box = operation.top, operation.left, operation.height, operation.width
+            image, editable = window(image, *box), kind == s.RESIZE
+            if kind == s.RESIZE:
+                image, total = filters.resize(scratch, image, operation, step)
+                checksum += total
+        elif kind == s.SCALE and index == item.count - 1 and _is_plain_output(item, image):
+            checksum += _scale(image, _output(item, image), step.factor, step.mean, step.std)
+            return not needs_range or abs(checksum) < _LARGEST_SUM
+        elif kind != s.COPY:
+            if not editable or kind <= s.SCALE:
+                image, total = _copy_for(scratch, image, operation, step)
+                checksum += total
+            image, editable = _apply(scratch, image, operation, step), kind != s.GRAY
+    if _is_plain_output(item, image):
+        checksum += _scale(image, _output(item, image), 1.0, 0, 0)
+    else:
+        if not editable:
+            copy = views.blank(scratch, image, image.channels, image.height, image.width)
+            checksum, image = checksum + _scale(image, copy, 1.0, 0, 0), copy
+        views.write_out(image, item.output, item.output_item_bytes, item.interleaved != 0)
+    return not needs_range or abs(checksum) < _LARGEST_SUM
+
+
+@kernel
+def _is_plain_output(item: Item, image: View) -> bool:
+    return item.output_item_bytes == 4 and (not item.interleaved or image.channels == 1)
+
+
+@kernel
+def _output(item: Item, image: View) -> View:
+    height, width = image.height, image.width
+    return View(item.output, 4, image.channels, height, width, height * width, width, 1)
+
+
+@kernel
+def _scale(source: View, target: View, factor: float, mean: int, std: int) -> float:
+    checksum = 0.0
+    for channel in range(source.channels):
+        scaling = float32(factor), of_channel(mean, channel, 0.0), of_channel(std, channel, 1.0)
+        plane = floats_of(target, channel)
+        checksum += views.copy_plane(source, channel, plane, target.pitch, *scaling)
+    return checksum
+
+
+@kernel
+def _copy_for(
+    scratch: Scratch, image: View, operation: Operation, step: Step
+) -> tuple[View, float]:
+    """A copy in scratch memory, scaled or with the margins that the operation needs."""
+    left, top, right, bottom, border, fill = _margins(operation, step)
+    height, width = top + image.height + bottom, left + image.width + right
+    padded = views.blank(scratch, image, image.channels, height, width)
+    inner = window(padded, top, left, image.height, image.width)
+    for channel in range(image.channels if border == s.CONSTANT else 0):
+        views.fill_plane(padded, channel, of_channel(fill, channel, 0.0))
+    factor = step.factor if operation.kind == s.SCALE else 1.0
+    checksum = _scale(image, inner, factor, step.mean, step.std)
+    if border != s.CONSTANT:
+        views.extend(padded, inner, top, left, border)
+    return padded, checksum
+
+
+@kernel
+def _apply(scratch: Scratch, image: View, operation: Operation, step: Step) -> View:
+    kind, is_v2 = operation.kind, step.is_v2 != 0
+    if kind == s.WARP:
+        return warp.warp(scratch, image, operation.matrix, step)
+    if kind == s.BLUR:
+        return filters.blur(scratch, image, operation, step)
+    if kind == s.GRAY:
+        colour.to_gray(image, step.depth, is_v2)
+        shape = step.new_channels, image.height, image.width
+        return View(image.address, 4, *shape, 0, image.pitch, 1)
+    if kind == s.ERASE:
+        _erase(image, operation, step)
+    elif kind == s.HUE and step.depth == s.PIL:
+        colour.turn_hue_in_bytes(image, operation.factor)
+    elif kind == s.HUE:
+        colour.turn_hue(image, operation.factor, step.depth)
+    elif kind >= s.BRIGHTNESS:
+        colour.blend(image, kind, operation.factor, step.depth, is_v2)
+    return image
+
+
+@kernel
+def _erase(image: View, box: Operation, step: Step) -> None:
+    hole = window(image, box.top, box.left, box.height, box.width)
+    for channel in range(hole.channels):
+        value = of_channel(step.fill, channel, 0.0)
+        for y in range(hole.height):
+            row = floats_of(hole, channel) + y * hole.pitch
+            for x in range(hole.width):
+                if step.is_noise:
+                    place = (channel * hole.height + y) * hole.width + x
+                    value = float32(normal(int(box.factor), place))
+                row[x] = value if step.depth == s.FLOAT else float32(int(value) & 255)

@@ -10,17 +10,17 @@ def inverse_affine(
     shift: tuple[float, float],
     scale: float,
     shear: tuple[float, float],
-    centre: tuple[float, float],
-) -> tuple[float, float, float, float, float, float]:
-    """The 2x3 matrix from output to input pixels, both counted from the image's middle."""
+    center: tuple[float, float],
+) -> Quad:
+    """The matrix from output to input pixels, both counted from the image's middle."""
     turn, shear_y = math.radians(angle), math.radians(shear[1])
     slant = math.tan(math.radians(shear[0]))
     down = math.cos(turn - shear_y) / math.cos(shear_y)
     skew = math.sin(turn - shear_y) / math.cos(shear_y)
     xx, xy = (math.cos(turn) - skew * slant) / scale, (down * slant + math.sin(turn)) / scale
     yx, yy = -skew / scale, down / scale
-    x, y = centre[0] + shift[0], centre[1] + shift[1]
-    return xx, xy, centre[0] - xx * x - xy * y, yx, yy, centre[1] - yx * x - yy * y
+    x, y = center[0] + shift[0], center[1] + shift[1]
+    return xx, xy, center[0] - xx * x - xy * y, yx, yy, center[1] - yx * x - yy * y, 0.0, 0.0
 
 
 def homography(source: Quad, target: Quad) -> Quad:

@@ -9,8 +9,10 @@ from typing import TypeVar
 
 S = TypeVar("S", bound=ctypes.Structure)
 
+KERNELS = "torchpace.vision.kernels.execute"
+
 # Kinds of both steps and operations.
-FLIP, PAD, CROP, RESIZE, WARP, BLUR, SCALE, COPY, GRAY, ERASE = range(10)
+FLIP, PAD, CROP, RESIZE, WARP, BLUR, SCALE, COPY, ERASE, GRAY = range(10)
 BRIGHTNESS, CONTRAST, SATURATION, HUE = range(10, 14)
 # Kinds of steps alone.
 MAYBE, CENTER_CROP, RESIZED_CROP, ROTATE, AFFINE, PERSPECTIVE, JITTER = range(14, 21)
@@ -19,6 +21,7 @@ WARPS = frozenset({WARP, ROTATE, AFFINE, PERSPECTIVE})
 MOVES = WARPS | {FLIP, PAD, CROP, CENTER_CROP, RESIZE, RESIZED_CROP}
 # These agree with torchvision to rounding, and the rest bit for bit.
 ROUNDED = WARPS | {RESIZE, RESIZED_CROP, BLUR, GRAY, JITTER, BRIGHTNESS, CONTRAST, SATURATION, HUE}
+RANDOM = frozenset({MAYBE, CROP, RESIZED_CROP, PERSPECTIVE, JITTER, ERASE})  # whatever their ranges
 MOST_OPERATIONS = 4  # from one step
 
 # Depths: what the values stand for, which decides their range and how each operation rounds.

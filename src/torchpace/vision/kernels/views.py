@@ -4,23 +4,17 @@ Operations work on float32 planes in scratch memory, whatever the image's type. 
 slack at the end of each row and plane, so that no loop needs a remainder.
 """
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
-from numba import float32, types
+import numpy as np
+from numba import float32
 
-from torchpace.ops.jit import routine
-from torchpace.vision.kernels import vectors as v
-from torchpace.vision.kernels.table import CONSTANT, EDGE, REFLECT
-from torchpace.vision.kernels.vectors import LANES, RUN, splat, store
-
-SLACK = 4 * LANES  # floats that may be read or written past the end of scratch memory
-# `scratch` is int64s: an address and a size for each block, then these two.
-BLOCKS = 3
-_TURN, RANDOM_STATE = 2 * BLOCKS, 2 * BLOCKS + 1
-SCRATCH_BYTES = 8 * (RANDOM_STATE + 1)
-allocate = types.ExternalFunction("PyMem_RawCalloc", types.intp(types.intp, types.intp))
-allocate_unzeroed = types.ExternalFunction("PyMem_RawMalloc", types.intp(types.intp))
-release = types.ExternalFunction("PyMem_RawFree", types.void(types.intp))
+from torchpace.ops.native import Floats, inline, kernel, pointer
+from torchpace.ops.simd import load, splat, store, sum_lanes
+from torchpace.vision.kernels import pixels as px
+from torchpace.vision.kernels.pixels import LANES, RUN
+from torchpace.vision.kernels.structs import EDGE, REFLECT
 
 
 class View(NamedTuple):
@@ -31,118 +25,136 @@ class View(NamedTuple):
     width: int
     plane: int  # this and the next two are strides, in elements, and may be negative
     pitch: int
-    step: int
+    stride: int
 
 
-@routine
-def working_memory(scratch: Any, block: int, floats: int) -> int:
-    """The address of one of three blocks, which grow as needed and last for the whole call."""
-    if scratch[2 * block + 1] < floats:
-        release(scratch[2 * block])
-        size = 4 * (floats + SLACK + LANES)
-        # Stray denormals in the slack are slow on some CPUs, which shows only on small images.
-        scratch[2 * block] = allocate(size, 1) if size < 1 << 17 else allocate_unzeroed(size)
-        scratch[2 * block + 1] = floats
-        if not scratch[2 * block]:
-            raise MemoryError
-    return (scratch[2 * block] + 63) & -64
+class Scratch(NamedTuple):
+    """Addresses of room for two images, and after those for a filter's rows and weights."""
+
+    first: int
+    second: int
+    filters: int
 
 
-@routine
-def blank(scratch: Any, channels: int, height: int, width: int) -> View:
-    """Room for an image. It ends the life of the last but one."""
+@inline
+def floats_of(image: View, channel: int) -> Floats:
+    return pointer(image.address, np.float32) + channel * image.plane
+
+
+@inline
+def of_channel(constant: int, channel: int, default: float) -> float:
+    return pointer(constant, np.float32)[channel] if constant else float32(default)
+
+
+@kernel
+def blank(scratch: Scratch, beside: View, channels: int, height: int, width: int) -> View:
+    """Room for an image, which leaves `beside` alone."""
     pitch = (width + RUN - 1) & -RUN
     plane = (height * pitch + 2 * LANES - 1) & -LANES
-    scratch[_TURN] ^= 1
-    address = working_memory(scratch, scratch[_TURN], channels * plane)
+    address = scratch.second if scratch.first <= beside.address < scratch.second else scratch.first
     return View(address, 4, channels, height, width, plane, pitch, 1)
 
 
-@routine
+@inline
 def window(image: View, top: int, left: int, height: int, width: int) -> View:
-    address, item_bytes, channels, _, _, plane, pitch, step = image
-    address += (top * pitch + left * step) * item_bytes
-    return View(address, item_bytes, channels, height, width, plane, pitch, step)
+    address, item_bytes, channels, _, _, plane, pitch, stride = image
+    address += (top * pitch + left * stride) * item_bytes
+    return View(address, item_bytes, channels, height, width, plane, pitch, stride)
 
 
-@routine
-def of_channel(table: Any, place: int, channel: int, default: float) -> Any:
-    """One channel's value of a constant in the table."""
-    if table[place] == 0:
-        return float32(default)
-    return float32(table[place + 1 + (channel if table[place] > 1 else 0)])
+@inline
+def flipped(image: View, is_horizontal: bool) -> View:
+    address, item_bytes, channels, height, width, plane, pitch, stride = image
+    if is_horizontal:
+        address, stride = address + (width - 1) * stride * item_bytes, -stride
+    else:
+        address, pitch = address + (height - 1) * pitch * item_bytes, -pitch
+    return View(address, item_bytes, channels, height, width, plane, pitch, stride)
 
 
-@routine
+@inline
+def _read_one(address: int, item_bytes: int, index: int) -> float:
+    if item_bytes == 8:
+        whole = pointer(address, np.int64)[index]
+        return float32(whole if -(1 << 24) <= whole <= 1 << 24 else math.nan)
+    if item_bytes == 1:
+        return float32(pointer(address, np.uint8)[index])
+    return pointer(address, np.float32)[index]
+
+
+@kernel
 def copy_plane(
-    source: View, channel: int, target: int, pitch: int, factor: Any, mean: Any, std: Any
-) -> None:
-    """Write (x * factor - mean) / std of one channel as rows of floats, and nothing past them."""
-    address, item_bytes, _, height, width, plane, source_pitch, step = source
+    source: View, channel: int, target: Floats, pitch: int, factor: float, mean: float, std: float
+) -> float:
+    """Write (x * factor - mean) / std of one channel as rows of floats, and nothing past them.
+
+    Gives a sum of what it has read, which is finite only if all of that is.
+    """
+    address, item_bytes, _, height, width, plane, source_pitch, stride = source
     address += channel * plane * item_bytes
     scaled = factor != 1 or mean != 0 or std != 1
-    in_runs = width >= RUN and (abs(step) == 1 or abs(step) == 3)
-    back = (RUN - 1) * step * item_bytes if step < 0 else 0
+    in_runs = width >= RUN and item_bytes != 8 and (abs(stride) == 1 or abs(stride) == 3)
+    back = (RUN - 1) * stride * item_bytes if stride < 0 else 0
+    checksum = splat(0, RUN)
     for _ in range(height):
-        if in_runs:
-            x = 0
-            while x < width:
-                x = min(x, width - RUN)
-                at = address + x * step * item_bytes + back
-                if item_bytes == 1:
-                    run = v.read_bytes(at) if abs(step) == 1 else v.read_byte_third(at)
-                else:
-                    run = v.read_floats(at) if abs(step) == 1 else v.read_float_third(at)
-                if step < 0:
-                    run = v.reversed_run(run)
-                v.write_floats(target + 4 * x, (run * factor - mean) / std if scaled else run)
-                x += RUN
-        else:
-            for x in range(width):
-                if item_bytes == 1:
-                    value = float32(v.bytes_at(address)[x * step])
-                else:
-                    value = v.floats_at(address)[x * step]
-                v.floats_at(target)[x] = (value * factor - mean) / std if scaled else value
+        x = 0
+        while in_runs and x < width:
+            x = min(x, width - RUN)
+            at = address + x * stride * item_bytes + back
+            if item_bytes == 1:
+                run = px.read_bytes(at) if abs(stride) == 1 else px.read_byte_third(at)
+            else:
+                run = px.read_floats(at) if abs(stride) == 1 else px.read_float_third(at)
+                checksum += run
+            if stride < 0:
+                run = px.reverse(run)
+            store(target, x, (run * factor - mean) / std if scaled else run)
+            x += RUN
+        while x < width:
+            value = _read_one(address, item_bytes, x * stride)
+            target[x] = (value * factor - mean) / std if scaled else value
+            checksum += value
+            x += 1
         address += source_pitch * item_bytes
-        target += 4 * pitch
+        target += pitch
+    return sum_lanes(checksum)
 
 
-@routine
+@kernel
 def write_out(image: View, target: int, item_bytes: int, interleaved: bool) -> None:
-    """Store an image from scratch memory densely, as bytes or with its channels interleaved."""
-    address, _, channels, height, width, plane, pitch, _ = image
-    triples = interleaved and channels == 3
-    step = channels if interleaved else 1
-    for channel in range(1 if triples and width >= RUN else channels):
+    """Store an image from scratch memory densely, in another type or with channels interleaved."""
+    _, _, channels, height, width, plane, pitch, _ = image
+    stride = channels if interleaved else 1
+    in_runs = width >= RUN and item_bytes != 8 and (stride == 1 or stride == 3)
+    for channel in range(1 if in_runs and stride == 3 else channels):
         for y in range(height):
-            row = address + 4 * (channel * plane + y * pitch)
-            first = y * width * step + (channel if interleaved else channel * height * width)
-            x = 0
-            while x < width and width >= RUN and (triples or step == 1):
+            row, x = floats_of(image, channel) + y * pitch, 0
+            first = y * width * stride + (channel if interleaved else channel * height * width)
+            while in_runs and x < width:
                 x = min(x, width - RUN)
-                run, to = v.read_floats(row + 4 * x), target + (first + x * step) * item_bytes
-                if triples:
-                    green = v.read_floats(row + 4 * (plane + x))
-                    blue = v.read_floats(row + 4 * (2 * plane + x))
+                run, to = load(row, x, RUN), target + (first + x * stride) * item_bytes
+                if stride == 3:
+                    green, blue = load(row, plane + x, RUN), load(row, 2 * plane + x, RUN)
                     if item_bytes == 1:
-                        v.write_byte_triples(to, run, green, blue)
+                        px.write_byte_triples(to, run, green, blue)
                     else:
-                        v.write_float_triples(to, run, green, blue)
+                        px.write_float_triples(to, run, green, blue)
                 elif item_bytes == 1:
-                    v.write_bytes(to, run)
+                    px.write_bytes(to, run)
                 else:
-                    v.write_floats(to, run)
+                    px.write_floats(to, run)
                 x += RUN
             while x < width:
                 if item_bytes == 1:
-                    v.bytes_at(target)[first + x * step] = int(v.floats_at(row)[x])
+                    pointer(target, np.uint8)[first + x * stride] = int(row[x])
+                elif item_bytes == 8:
+                    pointer(target, np.int64)[first + x * stride] = int(row[x])
                 else:
-                    v.floats_at(target)[first + x * step] = v.floats_at(row)[x]
+                    pointer(target, np.float32)[first + x * stride] = row[x]
                 x += 1
 
 
-@routine
+@kernel
 def _mirrored(index: int, size: int, border: int) -> int:
     """The pixel of a row that stands in for one outside it."""
     if border == EDGE or size == 1:
@@ -153,29 +165,28 @@ def _mirrored(index: int, size: int, border: int) -> int:
     return index
 
 
-@routine
-def frame(padded: View, inner: View, top: int, left: int, border: int) -> None:
-    """Extend `inner`, a window of `padded`, over the rest of it."""
-    pixels, pitch = v.floats_at(padded.address), padded.pitch
-    for channel in range(padded.channels if border != CONSTANT else 0):
-        origin = channel * padded.plane
+@kernel
+def extend(padded: View, inner: View, top: int, left: int, border: int) -> None:
+    """Repeat or mirror `inner`, a window of `padded`, over the rest of it."""
+    pitch = padded.pitch
+    for channel in range(padded.channels):
+        pixels = floats_of(padded, channel)
         for outside in range(padded.width - inner.width):
             x = outside if outside < left else outside + inner.width
             twin = left + _mirrored(x - left, inner.width, border)
-            at, end = origin + top * pitch, origin + (top + inner.height) * pitch
+            at, end = top * pitch, (top + inner.height) * pitch
             while at < end:
                 pixels[at + x] = pixels[at + twin]
                 at += pitch
         for outside in range(padded.height - inner.height):
             y = outside if outside < top else outside + inner.height
-            twin = top + _mirrored(y - top, inner.height, border)
-            at, end = padded.address + 4 * (origin + y * pitch), 4 * pitch
-            while end > 0:
-                end -= 4 * RUN
-                v.write_floats(at + end, v.read_floats(at + end + 4 * (twin - y) * pitch))
+            twin, x = top + _mirrored(y - top, inner.height, border), 0
+            while x < pitch:
+                store(pixels, y * pitch + x, load(pixels, twin * pitch + x, RUN))
+                x += RUN
 
 
-@routine
-def fill_plane(image: View, channel: int, value: Any) -> None:
-    for index in range(channel * image.plane, (channel + 1) * image.plane, LANES):
-        store(image.address, index, splat(value))
+@kernel
+def fill_plane(image: View, channel: int, value: float) -> None:
+    for index in range(0, image.plane, LANES):
+        store(floats_of(image, channel), index, splat(value, LANES))

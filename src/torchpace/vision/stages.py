@@ -1,0 +1,160 @@
+"""Takes a batch's columns through a pipeline: in the kernels where it can, else sample by sample."""
+
+import copy
+import functools
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch.utils._pytree import TreeSpec
+
+from torchpace.vision import forms, groups
+from torchpace.vision.columns import Column, columns_of, rows, samples_of
+from torchpace.vision.forms import Form
+from torchpace.vision.groups import Group
+from torchpace.vision.kernels import structs as s
+from torchpace.vision.pipeline import Pipeline, Stage, pipeline_of
+from torchpace.vision.program import Rules, Unfit
+from torchpace.vision.transforms import Transform, branches, is_v2
+
+_ANY_IMAGE = Form(forms.IMAGE, torch.float32, 3)
+
+
+class Batch(NamedTuple):
+    columns: list[Column]
+    places: Sequence[int] = (0,)  # the columns that are transformed
+    spec: TreeSpec | None = None  # of a sample; None if transforms are given the image alone
+
+
+def transformed(batch: Batch, pipeline: Pipeline, next_seed: Callable[[], int]) -> list[Column]:
+    start, rules = 0, Rules(strict=False, float_dtype=torch.get_default_dtype())
+    while start < len(pipeline.transforms):
+        if stop := _in_kernels(batch, pipeline, start, rules, next_seed):
+            start = stop
+            continue
+        transform, start = pipeline.transforms[start], start + 1
+        if options := branches(transform):
+            _by_branch(batch, *options, next_seed)
+        else:
+            _by_sample(batch, transform)
+    return batch.columns
+
+
+def _in_kernels(
+    batch: Batch, pipeline: Pipeline, start: int, rules: Rules, next_seed: Callable[[], int]
+) -> int | None:
+    """Replaces the columns, and gives the first transform that is still to do; None if `start` is."""
+    grouped = [groups.groups_of(batch.columns[place]) or [] for place in batch.places]
+    if not all(grouped) or (len(grouped) > 1 and len({*map(_sizes, grouped)}) > 1):
+        return None
+    wanted = [group.form for column in grouped for group in column]
+    stages = pipeline.stages(wanted, start, len(pipeline.transforms), rules)
+    if stages[0].stop == start:
+        for form in wanted:
+            stage = pipeline.stages([form], start, start + 1, rules)[0]
+            if isinstance(stage.obstacle, Unfit):
+                raise _unfit(pipeline.transforms[start], form.dtype, stage.obstacle)
+        return None
+    seed, each = next_seed() if stages[0].program.is_random else 0, iter(stages)
+    for place, column in zip(batch.places, grouped):
+        parts = [_group_transformed(group, next(each), pipeline, seed) for group in column]
+        batch.columns[place] = _merged([group.samples for group in column], parts)
+    return stages[0].stop
+
+
+def _sizes(column: list[Group]) -> frozenset[tuple[int, tuple[int, ...]]]:
+    return frozenset(pair for group in column for pair in zip(group.samples, group.sizes()))
+
+
+def _group_transformed(group: Group, stage: Stage, pipeline: Pipeline, seed: int) -> Column:
+    try:
+        return groups.transformed(group, stage.program, seed)
+    except Unfit as unfit:
+        _, step, member = unfit.args
+        size = f"size {list(group.sizes()[member])}"
+        raise _unfit(pipeline.transforms[stage.owners[step]], size, unfit) from None
+
+
+def _unfit(transform: Transform, what: object, unfit: Unfit) -> ValueError:
+    return ValueError(f"{_one_line(transform)} cannot take an image of {what}: {unfit.args[0]}")
+
+
+def _merged(samples: Sequence[Sequence[int]], parts: Sequence[Column]) -> Column:
+    if len(parts) == 1:
+        return parts[0]
+    placed = {at: row for ats, part in zip(samples, parts) for at, row in zip(ats, rows(part))}
+    return [placed[at] for at in range(len(placed))]
+
+
+def _by_branch(
+    batch: Batch,
+    options: Sequence[Transform],
+    chances: Sequence[float],
+    next_seed: Callable[[], int],
+) -> None:
+    """Each option takes the samples that drew it."""
+    columns, samples = [*map(rows, batch.columns)], {}
+    count, chooser = len(columns[0]), random.Random(next_seed())
+    for sample, choice in enumerate(chooser.choices(range(len(options)), chances, k=count)):
+        samples.setdefault(choice, []).append(sample)
+    results = []
+    for choice, chosen in samples.items():
+        part = batch._replace(columns=[[column[at] for at in chosen] for column in columns])
+        results.append(transformed(part, pipeline_of(options[choice]), next_seed))
+    batch.columns[:] = [_merged([*samples.values()], parts) for parts in zip(*results)]
+
+
+def _by_sample(batch: Batch, transform: Transform) -> None:
+    """Transforms may edit what they are given, so they get copies."""
+    for place in batch.places:
+        own = rows(batch.columns[place])
+        batch.columns[place] = [x.clone() if torch.is_tensor(x) else copy.copy(x) for x in own]
+    if batch.spec is None:
+        batch.columns[0] = [*map(transform, batch.columns[0])]
+        return
+    if type(transform).__module__.startswith("torchvision.") and not is_v2(transform):
+        raise TypeError(f"{_one_line(transform)} cannot take masks or boxes; use that of v2")
+    results = [
+        transform(*sample) if isinstance(sample, (tuple, list)) else transform(sample)
+        for sample in samples_of(batch.columns, batch.spec)
+    ]
+    columns = columns_of(results)[0]
+    if len(columns) != len(batch.columns):
+        raise ValueError(f"{_one_line(transform)} must return the fields that it was given")
+    batch.columns[:] = columns
+
+
+class Line(NamedTuple):
+    text: str
+    compiled: bool = True
+    moves_pixels: bool = False
+
+
+@functools.lru_cache(maxsize=64)
+def lines(pipeline: Pipeline) -> tuple[Line, ...]:
+    """How each transform runs."""
+    return tuple(_lines(pipeline))
+
+
+def _lines(pipeline: Pipeline) -> Iterator[Line]:
+    for index, transform in enumerate(pipeline.transforms):
+        program, stop, _, obstacle = pipeline.stages([_ANY_IMAGE], index, index + 1, Rules(False))[
+            0
+        ]
+        if stop > index or (isinstance(obstacle, Unfit) and not branches(transform)):
+            moves = stop == index and pipeline.names[index] != "Normalize"
+            moves = moves or not program.kinds.isdisjoint(s.MOVES)
+            yield Line(f"compiled:    {_one_line(transform)}", True, moves)
+        elif options := branches(transform):
+            for option, chance in zip(*options):
+                yield Line(f"with chance {chance:.3g}:")
+                for line in _lines(pipeline_of(option)):
+                    yield line._replace(text=f"    {line.text}")
+        else:
+            only_recolours = pipeline.names[index] and type(transform).__module__.endswith("_color")
+            yield Line(f"per image:   {_one_line(transform)}", False, not only_recolours)
+
+
+def _one_line(transform: Transform) -> str:
+    return " ".join(repr(transform).split())
