@@ -16,7 +16,6 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 from torchvision.transforms.v2.functional._geometry import _do_native_uint8_resize_on_cpu
 
-from torchpace.speedups.transforms.workers import KERNELS
 
 EXACT = "transform-draws", "image-conversion"
 ALL = *EXACT, "image-kernels"
@@ -60,10 +59,6 @@ TRANSFORMS = {
     "saturation": (lambda T: lambda image: T.functional.adjust_saturation(image, 0.3), None),
 }
 
-
-@pytest.fixture(autouse=True, scope="module")
-def kernels_loaded():
-    KERNELS.load()
 
 
 def kinds_of(pixels):

@@ -15,8 +15,9 @@ a transform with hooks runs as written, in its place.
 
 ## Falls back
 
-For samples that hold boxes, key points or videos; when the default dtype is not float32 or a default
-device is set; under autocast or `torch.func`; and while a transform is scripted, traced or compiled.
+For samples that hold boxes, key points or videos; when the default dtype is not float32 or a
+default device is set; under autocast or `torch.func`; and while a transform is scripted, traced or
+compiled.
 """
 
 from types import ModuleType

@@ -146,7 +146,7 @@ class Program:
 
     def gaussian_blur(self, kernel_size: Value, sigma: Value | None = None) -> None:
         """Here a pair is a sigma across and one down."""
-        sides = _integers(kernel_size)
+        sides = [*_size(kernel_size).values()]
         sigma = [side * 0.15 + 0.35 for side in sides] if sigma is None else sigma
         across, down = (sigma, sigma) if isinstance(sigma, (int, float)) else _listed(sigma)
         require(down > 0)

@@ -1,4 +1,4 @@
-"""Takes one sample, as a transform is given it, as far through a pipeline as one kernel call can."""
+"""Takes one sample as far through a pipeline as one kernel call can."""
 
 import functools
 from typing import NamedTuple

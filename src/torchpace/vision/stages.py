@@ -1,4 +1,4 @@
-"""Takes a batch's columns through a pipeline: in the kernels where it can, else sample by sample."""
+"""Takes a batch's columns through a pipeline: in the kernels, or else sample by sample."""
 
 import copy
 import functools
@@ -44,7 +44,7 @@ def transformed(batch: Batch, pipeline: Pipeline, next_seed: Callable[[], int]) 
 def _in_kernels(
     batch: Batch, pipeline: Pipeline, start: int, rules: Rules, next_seed: Callable[[], int]
 ) -> int | None:
-    """Replaces the columns, and gives the first transform that is still to do; None if `start` is."""
+    """Replaces the columns, and gives the first transform still to do; None if that is `start`."""
     grouped = [groups.groups_of(batch.columns[place]) or [] for place in batch.places]
     if not all(grouped) or (len(grouped) > 1 and len({*map(_sizes, grouped)}) > 1):
         return None

@@ -1,4 +1,4 @@
-"""The image kernels' entry points. An image takes all of its operations while it is in the cache."""
+"""The image kernels' entry points. An image takes all its operations while in the cache."""
 
 import ctypes
 
@@ -25,7 +25,7 @@ _LARGEST_SUM = 1e30  # beyond it, a difference of two pixels could overflow
 def draw(
     steps: int, step_count: int, items: int, count: int, operations: int, most: int, seed: int
 ) -> int:
-    """Give each item room for its `most` operations, and draw them. How many items had no problem."""
+    """Draw up to `most` operations for each item. Gives the first with a problem, or `count`."""
     for index in range(count):
         item = item_at(items, index)
         item.operations = operations + index * most * _OPERATION_BYTES
