@@ -1,5 +1,5 @@
 import collections
-import queue
+import functools
 
 import numpy as np
 import pytest
@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
 from torch.utils.data._utils import collate
 from torchvision import transforms as T
+from torchvision import tv_tensors
 from torchvision.transforms import v2
-
-from tests.loader import toys
-from torchpace.speedups import pinned_batches
 
 Pair = collections.namedtuple("Pair", "left right")
 LEAVES = [
@@ -131,63 +129,43 @@ def test_stored_images(fetched, stored_images, name):
     assert not fetched(stored_images(name, T.ToTensor(), target_transform=float))
 
 
-@pytest.fixture
-def script_copies(monkeypatch, tmp_path):
-    """Make the process's only source a script with the given way of copying a batch."""
-
-    def write(call):
-        path = tmp_path / f"{len(call)}.py"
-        path.write_text(f"import torch\nimages = images.{call}\n")
-        monkeypatch.setattr(pinned_batches, "_source_files", lambda: [str(path)])
-
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    write("to(device)")
-    return write
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [v2.ToDtype(torch.float32, scale=True), T.ToTensor()],  # it lets a PIL image pass
+        [v2.ToImage(), v2.ToDtype({tv_tensors.Image: torch.float32, "others": None})],
+        [],
+    ],
+)
+def test_steps_that_treat_a_batch_differently_are_left_to_torch(fetched, stored_images, steps):
+    assert not fetched(stored_images("MNIST", T.Compose(steps)))
 
 
-@pytest.fixture
-def pretend_cuda(monkeypatch, script_copies):
-    """torch's real pinning thread runs, with copies standing in for pinned memory."""
-    pinned = queue.SimpleQueue()
-    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda seed: None)
-    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
-    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
-    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: pinned.put(1) or self.clone())
-    return pinned
+def test_a_patched_getitem_is_not_taken_for_torchs(fetched, monkeypatch):
+    stock = TensorDataset.__getitem__
+    patched = functools.wraps(stock)(lambda self, index: stock(self, index * (index != 20)))
+    monkeypatch.setattr(TensorDataset, "__getitem__", patched)
+    assert not fetched(TensorDataset(torch.randn(32, 3)))
 
 
-@pytest.mark.from_torch("2.7")
-def test_batches_are_pinned_only_where_the_script_did_not_say(
-    sped_up, pretend_cuda, assert_identical
+def test_a_property_is_read_for_every_sample(fetched):
+    class Noisy(TensorDataset):
+        tensors = property(lambda _: [torch.rand(32)], lambda *_: None)
+
+    assert not fetched(Noisy(torch.zeros(32)))
+
+
+def test_strides_follow_a_transform_that_changes_within_an_epoch(
+    sped_up, stored_images, assert_identical
 ):
-    dataset = toys.Items([{"x": torch.ones(2) * n, "name": str(n)} for n in range(32)])
-    stock = epoch(dataset)
-    with sped_up("pinned-batches"):
-        epoch(dataset)
-        epoch(dataset, num_workers=1, pin_memory=False)
-        assert pretend_cuda.empty()
-        assert_identical(epoch(dataset, num_workers=1), stock)
-    assert pretend_cuda.qsize() == 2
+    def batches():
+        dataset, seen = stored_images("CIFAR10", T.ToTensor()), []
+        for batch in DataLoader(dataset, 16):
+            seen.append(batch)
+            dataset.transform = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32)])
+        return seen
 
-
-@pytest.mark.parametrize("call", ["to(device, non_blocking=True)", "cuda(0, True)"])
-def test_nothing_is_pinned_under_an_asynchronous_copy(call, sped_up, pretend_cuda, script_copies):
-    script_copies(call)
-    with sped_up("pinned-batches") as ledger:
-        epoch(TensorDataset(torch.ones(32, 2)), num_workers=1)
-    assert pretend_cuda.empty() and ledger.details("fell back")
-
-
-def test_imported_code_is_searched_but_not_torchs():
-    files = pinned_batches._source_files()
-    assert toys.__file__ in files and torch.__file__ not in files
-
-
-@pytest.mark.cuda
-def test_batches_are_really_pinned(sped_up, script_copies):
-    torch.cuda.init()
-    with sped_up("pinned-batches"):
-        assert epoch(TensorDataset(torch.ones(32, 2)), num_workers=1)[0][0].is_pinned()
+    stock = batches()
+    with sped_up("fetching") as log:
+        assert_identical(batches(), stock)
+    assert log.details("applied")

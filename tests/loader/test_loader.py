@@ -1,11 +1,14 @@
 """What torch's loader guarantees, and what ours adds."""
 
+import collections
 import copy
 import inspect
+import multiprocessing
 import os
 import pickle
-import random
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +20,7 @@ from tests.loader import toys
 
 EVERYWHERE = [
     {},
-    {"num_workers": 0},
+    {"workers": "auto"},
     {"num_workers": 2},
     {"num_workers": 3, "workers": "processes"},
     {"num_workers": 2, "workers": "threads"},
@@ -70,34 +73,40 @@ def tensors_in(value):
     return [leaf for leaf in torch.utils._pytree.tree_leaves(value) if torch.is_tensor(leaf)]
 
 
-def test_persistent_workers_shuffle_as_torchs_do(assert_identical):
-    options = {"batch_size": 6, "shuffle": True, "num_workers": 1, "persistent_workers": True}
+@pytest.mark.parametrize("workers", ["auto", "threads", "processes"])
+def test_persistent_workers_shuffle_as_torchs_do(workers, assert_identical):
+    options = {"batch_size": 6, "shuffle": True, "persistent_workers": True}
+    dataset = toys.Calls(int, 23)
     assert_identical(
-        epochs(torchpace.DataLoader(NUMBERS, **options)),
-        epochs(data.DataLoader(NUMBERS, **options)),
+        epochs(torchpace.DataLoader(dataset, workers=workers, **options)),
+        epochs(data.DataLoader(dataset, num_workers=1, **options)),
     )
 
 
-def test_draws_do_not_depend_on_the_workers(pickling_context, assert_identical):
-    def run(**options):
-        torch.manual_seed(0), random.seed(0), np.random.seed(0)
-        loader = torchpace.DataLoader(toys.Noisy(), 4, shuffle=True, **options)
-        return [(batch, toys.global_draws(0)) for _ in range(2) for batch in loader]
-
-    alone = run(num_workers=0)
-    draws = torch.cat([draws for (_, draws), _ in alone])
-    assert len(draws.unique()) == draws.numel()
-    assert_identical(run(), alone)
-    assert_identical(run(num_workers=3, persistent_workers=False), alone)
-    assert_identical(run(num_workers=2, multiprocessing_context=pickling_context), alone)
+def test_workers_take_turns_and_last_only_if_persistent():
+    for persistent in (False, True):
+        options = {"num_workers": 2, "persistent_workers": persistent}
+        loader = torchpace.DataLoader(toys.Calls(toys.pid), None, **options)
+        first, second = list(loader), list(loader)
+        assert first == first[:2] * 6 and len({*first, os.getpid()}) == 3
+        assert (first == second) == persistent
+        assert loader.plan == "2 processes"
 
 
-def test_workers_take_turns_and_last():
-    loader = torchpace.DataLoader(toys.Calls(toys.pid), None, num_workers=2)
-    first, second = list(loader), list(loader)
-    assert first == second == first[:2] * 6
-    assert len({*first, os.getpid()}) == 3
-    assert loader.plan == "2 processes"
+def test_without_a_worker_argument_the_users_code_runs_on_this_thread():
+    loader = torchpace.DataLoader(toys.Calls(lambda _: (os.getpid(), threading.get_ident())), None)
+    assert list(loader) == [[os.getpid(), threading.get_ident()]] * 12
+    assert (loader.plan, loader.workers, loader.num_workers) == ("no workers", None, 0)
+
+
+def test_the_users_collate_fn_stays_within_reach():
+    def collate(samples):
+        return collate.scale * torch.tensor(samples)
+
+    assert torchpace.DataLoader(NUMBERS, collate_fn=collate).collate_fn is collate
+    loader = torchpace.DataLoader([1], collate_fn=collate, batch_transform=torch.neg)
+    loader.collate_fn.scale = 3
+    assert list(loader) == [-3] and loader.collate_fn.scale == 3
 
 
 def test_worker_init_fn_and_worker_info():
@@ -110,56 +119,41 @@ def test_worker_init_fn_and_worker_info():
     assert list(loader) == [0, 11, 0, 11]
 
 
-offset = 0
+@pytest.mark.parametrize("long_list", [False, True])
+def test_spawned_workers_share_tensors_and_not_arrays_as_torchs_do(
+    long_list, pickling_context, monkeypatch, assert_identical
+):
+    def three_epochs(kind):
+        tensors = [torch.zeros(1) for _ in range(20)]
+        arrays = [np.zeros(200) for _ in range(2)]
+        dataset = data.ConcatDataset([toys.Editing(tensors), toys.Editing(arrays)])
+        loader = kind(dataset, 2, num_workers=2, multiprocessing_context=pickling_context)
+        return [list(loader) for _ in range(3)], tensors, np.stack(arrays).tolist()
+
+    if long_list:
+        monkeypatch.setattr("torchpace.data.transfer.dataset_pickler.LONG_LIST", 20)
+    assert_identical(three_epochs(torchpace.DataLoader), three_epochs(data.DataLoader))
 
 
-def test_workers_see_changes_between_epochs():
-    global offset
-
-    class Changing(toys.Items):
-        scale = 1
-
-        def __getitem__(self, index):
-            return float(self.items[index] + self.array[0] + self.epoch + offset) * self.scale
-
-    dataset = Changing([torch.tensor(0)])
-    dataset.array, dataset.epoch, offset = np.zeros(200_000), 0, 0
-    dataset.windows = np.lib.stride_tricks.sliding_window_view(dataset.array[::-1], 100_000)
-    loader = torchpace.DataLoader(dataset, None, num_workers=1)
-    assert list(loader) == [0]
-    dataset.epoch = 1
-    assert list(loader) == [1]
-    dataset.items[0].data += 1
-    assert list(loader) == [2]
-    dataset.array[0] = 1
-    assert list(loader) == [3]
-    offset = 1
-    assert list(loader) == [4]
-    Changing.scale = 2
-    assert list(loader) == [8]
-    dataset.items.append(torch.tensor(0))
-    assert list(loader) == [8, 6]
-
-
-@pytest.mark.parametrize("method", ["auto", "auto without fork", "fork", "pickled", "long list"])
-def test_an_edit_in_place_stays_in_its_worker_and_its_epoch(method, pickling_context, monkeypatch):
-    options = {} if "auto" in method else {"num_workers": 2}
-    if method in ("pickled", "long list"):
-        options["multiprocessing_context"] = pickling_context
-    if method == "long list":
-        monkeypatch.setattr("torchpace.data.transfer.pickler.LONG_LIST", 40)
-    if method == "auto without fork":
-        monkeypatch.setattr("multiprocessing.get_start_method", lambda allow_none: "spawn")
-        monkeypatch.setattr("torchpace.data.loading.obstacles._main_is_guarded", lambda: True)
-    items = [(torch.zeros(1), 0) for _ in range(400)]
-    loader = torchpace.DataLoader(toys.Editing(items), 2, **options)
-    for _ in range(3):
-        assert torch.cat(list(loader)).eq(1).all()
-    assert not any(tensor for tensor, _ in items)
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_spawned_workers_map_one_copy_of_an_array(pickling_context):
+    dataset = toys.Calls(toys.pid, 2)
+    dataset.array = np.ones(1 << 20)
+    options = {"persistent_workers": True, "multiprocessing_context": pickling_context}
+    loader = torchpace.DataLoader(dataset, None, num_workers=2, **options)
+    files = [
+        {
+            file.stat().st_ino
+            for file in Path(f"/proc/{pid}/fd").iterdir()
+            if "memfd:torchpace" in str(file.resolve()) and file.stat().st_size > 8 << 20
+        }
+        for pid in loader
+    ]
+    assert files[0] == files[1] and len(files[0]) == 1
 
 
 def test_a_long_list_arrives_packed(pickling_context, monkeypatch):
-    monkeypatch.setattr("torchpace.data.transfer.pickler.LONG_LIST", 100)
+    monkeypatch.setattr("torchpace.data.transfer.dataset_pickler.LONG_LIST", 100)
     items = [(torch.full((n % 3 + 1, 50), n), n) for n in range(300)]
     loader = torchpace.DataLoader(
         toys.Describing(items), None, num_workers=1, multiprocessing_context=pickling_context
@@ -185,6 +179,23 @@ def test_batches_that_are_kept_are_never_overwritten():
     arrays = [batch.numpy()[0] for batch in loader]
     assert [row.unique().item() for row in rows] == list(range(3, 60, 4))
     assert [np.unique(array).item() for array in arrays] == list(range(0, 60, 2))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.parametrize("batch_size", [1, 4], ids=["in the pickle", "in shared memory"])
+def test_a_batch_that_only_a_forked_child_holds_is_never_overwritten(batch_size):
+    def check(batch):
+        epoch_ended.wait()
+        sys.exit(int(batch.numpy()[0].any()))
+
+    epoch_ended = multiprocessing.Event()
+    batches = iter(torchpace.DataLoader(toys.Calls(toys.large, 60), batch_size, num_workers=1))
+    child = multiprocessing.get_context("fork").Process(target=check, args=(next(batches),))
+    child.start()
+    collections.deque(batches, 0)
+    epoch_ended.set()
+    child.join()
+    assert child.exitcode == 0
 
 
 def test_any_value_crosses_from_a_worker():
@@ -232,13 +243,14 @@ def test_a_stream_is_read_once_and_transformed(where):
     assert sorted(torch.cat(list(loader)).flatten().tolist()) == list(range(-9, 1))
 
 
-@pytest.mark.parametrize("where", [{"num_workers": 0}, {"num_workers": 1}], ids=str)
+@pytest.mark.parametrize("where", EVERYWHERE, ids=str)
 @pytest.mark.from_torch("2.7")
 def test_pinning(where, monkeypatch):
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
     monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self, *_: -self)
     loader = torchpace.DataLoader(toys.Calls(int), 2, pin_memory=True, **where)
     assert torch.equal(torch.cat(list(loader)), -torch.arange(12))
@@ -259,7 +271,7 @@ def test_real_pinning(where):
         ({"shuffle": True, "sampler": [0]}, ValueError, "mutually exclusive"),
         ({"batch_transform": "flip"}, TypeError, "must be callable"),
         ({"batch_transform": len, "num_workers": 0}, TypeError, "must return a tensor"),
-        ({"num_workers": 0, "timeout": 1}, AssertionError, "timeout needs workers"),
+        ({"num_workers": 0, "timeout": 1}, AssertionError, "requires timeout == 0"),
     ],
 )
 def test_bad_options(options, error, words):

@@ -1,12 +1,7 @@
 """How `workers="auto"` chooses."""
 
-import logging
 import os
-import re
-import sqlite3
-import sys
-import threading
-from contextlib import closing
+import random
 
 import numpy as np
 import pytest
@@ -15,121 +10,78 @@ from torch.utils import data
 
 import torchpace
 from tests.loader import toys
-from torchpace.data.loading import autoscaler as pacing
-from torchpace.data.loading import obstacles
-from torchpace.data.loading.reach import Reach
-from torchpace.data.loading.snapshot import Snapshot
-
-forks = pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+from torchpace.data.loader import iterate
+from torchpace.data.loading.autoscaler import WorkerAutoscaler
 
 
 @pytest.mark.parametrize(
-    ("cores", "wall_s", "cpu_s", "step_s", "idle", "wanted"),
+    ("cores", "wall_s", "cpu_s", "step_s", "idle", "start_s", "fit", "count"),
     [
-        (8, 1e-4, 1e-4, 0.0, 8, 0),  # cheaper than a hand-over
-        (8, 0.05, 0.05, 0.0, 8, 8),
-        (8, 0.05, 0.05, 0.04, 8, 2),  # the step hides most of it
-        (1, 0.05, 0.05, 0.01, 0, 0),
-        (2, 0.05, 0.005, 0.0, 2, 20),  # it waits on a disk
-        (2, 0.05, 0.005, 0.0, 0, 2),  # it waits for a core
+        (8, 1e-4, 1e-4, 0.0, 8, 0.02, 99, 2),  # receiving a batch costs more than making it
+        (8, 0.05, 0.05, 0.0, 8, 0.02, 99, 8),
+        (8, 0.05, 0.05, 0.0, 8, 0.02, 5, 5),  # memory is short
+        (8, 0.05, 0.05, 0.0, 8, 20.0, 99, 2),  # the epoch would end before they had started
+        (8, 0.05, 0.05, 0.04, 8, 0.02, 99, 2),  # the step hides it
+        (1, 0.05, 0.05, 0.01, 0, 0.02, 99, 1),
+        (2, 0.05, 0.005, 0.0, 2, 0.02, 99, 20),  # it waits on a disk
+        (2, 0.05, 0.005, 0.0, 0, 0.02, 99, 2),  # it waits for a core
     ],
 )
-def test_the_count_follows_the_cost(cores, wall_s, cpu_s, step_s, idle, wanted):
-    pacer = pacing.WorkerAutoscaler(cores)
-    pacer.idle_cores = lambda: idle
+def test_the_count_follows_the_cost(cores, wall_s, cpu_s, step_s, idle, start_s, fit, count):
+    autoscaler = WorkerAutoscaler(cores)
+    autoscaler.idle_cores = lambda: idle
+    autoscaler.note_start(start_s)
     for _ in range(10):
-        pacer.note_batch(wall_s, cpu_s)
-        pacer.note_step(step_s)
-    assert pacer.wanted("processes", 1) == wanted
+        autoscaler.note_batch(wall_s, cpu_s)
+        autoscaler.note_step(step_s)
+    assert autoscaler.grow(1000, lambda: fit) == (count > 2)
+    assert autoscaler.count == count
 
 
-@forks
-def test_cheap_code_moves_here_and_costly_code_to_processes(monkeypatch):
-    monkeypatch.setattr("torchpace.data.loading.iterator._ADJUST_EVERY_S", 0)
-    monkeypatch.setattr("torchpace.data.loading.crew.cores_for_loading", lambda: 2)
-    monkeypatch.setitem(pacing.HAND_OVER_S, "processes", 1e3)
-    dataset = toys.Calls(toys.pid, 100)
-    loader = torchpace.DataLoader(dataset, None)
-    assert list(loader)[-1] == os.getpid() and loader.plan == "no workers"
-    monkeypatch.setitem(pacing.HAND_OVER_S, "processes", 1e-9)
-    dataset.function = toys.slow_pid
-    assert (list(loader) + list(loader))[-1] != os.getpid() and "process" in loader.plan
+@pytest.mark.parametrize("persistent", [False, True])
+def test_batches_and_draws_are_the_same_when_more_workers_take_over(
+    persistent, monkeypatch, assert_identical
+):
+    def two_epochs(most):
+        def grow(autoscaler, batches_left, most_that_fit):
+            assert most_that_fit() >= autoscaler.count
+            before, autoscaler.count = autoscaler.count, most
+            return most > before
+
+        monkeypatch.setattr(WorkerAutoscaler, "grow", grow)
+        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        dataset = toys.Calls(lambda index: (index, toys.global_draws(index), os.getpid()), 40)
+        loader = torchpace.DataLoader(
+            dataset, 4, shuffle=True, workers="auto", persistent_workers=persistent
+        )
+        indices, draws, pids = map(torch.cat, zip(*loader, *loader))
+        return (indices, draws, toys.global_draws(0)), len(pids[:40].unique()), loader.plan
+
+    monkeypatch.setattr("torchpace.data.loader.cores_for_loading", lambda: 1)
+    monkeypatch.setattr("torchpace.data.loading.autoscaling._REVIEW_EVERY_S", 0)
+    (steady, *one), (grown, *more) = two_epochs(1), two_epochs(3)
+    assert (one, more) == ([1, "1 process"], [4, "3 processes"])
+    assert_identical(grown, steady)
+    assert len(steady[1].unique()) == steady[1].numel()
 
 
-def test_an_open_file_is_never_shared_between_workers(tmp_path):
-    (tmp_path / "rows").write_bytes(bytes(range(12)))
-    with open(tmp_path / "rows", "rb", buffering=0) as file:
-        loader = torchpace.DataLoader(toys.Calls(lambda at: (file.seek(at), file.read(1)[0])[1]), 3)
-        assert torch.cat(list(loader)).tolist() == list(range(12))
-    assert "FileIO" in loader.plan
+def test_each_epoch_sees_the_dataset_as_it_is():
+    dataset = toys.Calls(int, 4)
+    loader = torchpace.DataLoader(dataset, None, workers="auto")
+    assert list(loader) == [0, 1, 2, 3] and "process" in loader.plan
+    dataset.function = str
+    assert list(loader) == list("0123")
 
 
-@forks
-def test_code_that_fails_only_in_a_worker_runs_here():
-    def needs_the_parent(index):
-        assert data.get_worker_info() is None
-        return index
-
-    loader = torchpace.DataLoader(toys.Calls(needs_the_parent), None)
-    assert list(loader) == list(loader) == list(range(12))
-    assert loader.plan == "no workers: the dataset fails in a worker"
+def test_rows_in_memory_get_no_workers_unless_a_count_is_given():
+    for dataset in (data.TensorDataset(torch.arange(4)), list(range(4))):
+        assert torchpace.DataLoader(dataset, workers="auto").plan == "no workers"
+        assert torchpace.DataLoader(dataset, workers="auto", num_workers=1).plan == "1 process"
 
 
-def test_ordinary_holdings_are_no_obstacle(tmp_path):
-    import pandas
-    from torchvision import transforms
-
-    frame = pandas.DataFrame({"path": ["a", "b"], "label": [0, 1]})
-    frame.set_index("path").loc["a"]
-    holdings = [frame, logging.getLogger(), re.compile("a"), threading.Lock(), tmp_path, np.ones(2)]
-    holdings += [transforms.RandomRotation(3), torch.nn.Linear(2, 2), sys.__stderr__, {1: 2}.keys()]
-    assert obstacles.obstacle_to_processes(Reach(toys.Items(holdings)), "fork") == ""
-
-
-def test_archives_and_connections_are_obstacles(tmp_path):
-    np.savez(tmp_path / "rows.npz", rows=np.arange(3))
-    with np.load(tmp_path / "rows.npz") as archive, closing(sqlite3.connect(":memory:")) as rows:
-        for holding in (archive, rows, (row for row in "ab")):
-            assert "cannot share" in obstacles.obstacle_to_processes(Reach([holding]), "fork")
-
-
-def test_reading_a_data_frame_is_no_change_but_writing_is():
-    import pandas
-
-    frame = pandas.DataFrame({"path": ["a", "b"], "label": [0, 1]})
-    snapshot = Snapshot(Reach([frame, torch.nn.LazyLinear(2)]))
-    rows = frame.iloc[0], frame["path"][1], frame.loc[1, "label"]
-    assert rows and not snapshot.changed()
-    frame.loc[1, "label"] = 5
-    assert snapshot.changed()
-
-
-@pytest.mark.parametrize(
-    ("source", "guarded"),
-    [
-        ("answer = ask()", False),
-        ("if __name__ == '__main__':\n    answer = ask()", True),
-        ("answer = ask()\nif __name__ == '__main__':\n    pass", False),
-    ],
-)
-def test_spawn_needs_the_main_guard(source, guarded, tmp_path, monkeypatch):
-    path = tmp_path / "train.py"
-    path.write_text(source)
-    monkeypatch.setattr(sys.modules["__main__"], "__file__", str(path), raising=False)
-    monkeypatch.setattr(threading, "main_thread", threading.current_thread)
-    names = {"__name__": "__main__", "ask": obstacles._main_is_guarded}
-    exec(compile(source, str(path), "exec"), names)
-    assert names["answer"] == guarded
-
-
-def test_workers_that_nobody_asked_for_see_the_scripts_globals(pickling_context, monkeypatch):
-    monkeypatch.setattr("multiprocessing.get_context", lambda method: pickling_context)
-    monkeypatch.setattr(obstacles, "_main_is_guarded", lambda: True)
-    monkeypatch.setattr(toys, "setting", 7)
-    [(setting, pid)] = torchpace.DataLoader(toys.Calls(toys.read_setting, 1), None, timeout=60)
-    assert setting == 7 and pid != os.getpid()
-
-
-def test_keys_that_cannot_be_pickled_stay_here():
-    loader = torchpace.DataLoader(toys.Calls(lambda key: key()), None, sampler=[lambda: 3])
-    assert list(loader) == [3]
+def test_one_of_torchs_loaders_is_iterated_and_left_as_it_was():
+    loader = data.DataLoader(toys.Calls(toys.pid, 4), 2)
+    before = dict(vars(loader))
+    pids = torch.cat(list(iterate(loader))).tolist()
+    assert len(pids) == 4 and os.getpid() not in pids
+    assert vars(loader) == before

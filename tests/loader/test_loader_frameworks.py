@@ -29,7 +29,8 @@ TWO_RANKS = """
             return torch.tensor([float(index)]), os.getpid()
 
     def loader():
-        return torchpace.DataLoader(Numbers(), 2, num_workers=1, batch_transform=lambda x: x + 100)
+        options = dict(num_workers=1, persistent_workers=True, batch_transform=lambda x: x + 100)
+        return torchpace.DataLoader(Numbers(), 2, **options)
 
     class Model(lightning.LightningModule):
         def __init__(self):

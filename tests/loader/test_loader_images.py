@@ -1,7 +1,6 @@
 """Recognised datasets, and `batch_transform`."""
 
-import multiprocessing
-import sys
+import threading
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from torchvision import transforms as T
 
 import torchpace
 from tests.loader import toys
+from torchpace.data.fetching import folders
 
 NORMALISE = T.Compose([T.ToTensor(), T.Normalize([0.3], [0.7])])
 FLIP = T.RandomHorizontalFlip()
@@ -50,11 +50,12 @@ def test_the_users_own_steps_still_run(stored_images):
     assert next(iter(torchpace.DataLoader(labelled, 4)))[1]["y"].tolist() == [0, 1, 2, 3]
 
 
-def test_draws_differ_by_image_and_not_by_workers(stored_images, monkeypatch):
+@pytest.mark.parametrize("where", [{}, {"workers": "threads"}, {"num_workers": 2}], ids=str)
+def test_draws_differ_by_image_and_repeat_under_a_seed(where, stored_images, monkeypatch):
     dataset = stored_images("CIFAR10", T.Compose([FLIP, T.ToTensor()]))
-    alone = whole_epoch(torchpace.DataLoader, dataset, num_workers=0)
-    for where in ({}, {"workers": "threads"}, {"workers": "processes", "num_workers": 2}):
-        assert torch.equal(whole_epoch(torchpace.DataLoader, dataset, **where)[0], alone[0])
+    monkeypatch.setattr(Image, "fromarray", None)
+    alone = whole_epoch(torchpace.DataLoader, dataset, **where)
+    assert torch.equal(whole_epoch(torchpace.DataLoader, dataset, **where)[0], alone[0])
     images, labels = alone
     stored = torch.from_numpy(dataset.data).permute(0, 3, 1, 2)[labels] / 255
     flipped = (images - stored.flip(3)).abs().amax((1, 2, 3)) < 1e-6
@@ -108,28 +109,22 @@ def test_a_folder_of_images(tmp_path):
         list(torchpace.DataLoader(folder, 4))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-@pytest.mark.filterwarnings("ignore:This DataLoader will create")
-def test_many_cores_decode_in_processes_and_give_the_same_batches(tmp_path, monkeypatch):
+def test_a_folder_gives_the_same_batches_on_any_number_of_threads(tmp_path, monkeypatch):
     (tmp_path / "class").mkdir()
-    for number, pixels in enumerate(torch.randint(256, (12, 20, 20, 3), dtype=torch.uint8)):
+    for number, pixels in enumerate(torch.randint(256, (20, 130, 130, 3), dtype=torch.uint8)):
         Image.fromarray(pixels.numpy()).save(tmp_path / "class" / f"{number}.jpg")
     folder = datasets.ImageFolder(tmp_path, T.Compose([T.RandomResizedCrop(12), NORMALISE]))
+    decode, decoders = folders._decode, set()
+    monkeypatch.setattr(
+        folders, "_decode", lambda path: decoders.add(threading.get_ident()) or decode(path)
+    )
 
-    def epoch(cores, context="fork"):
-        monkeypatch.setattr("torchpace.data.loading.process_crew.cores_for_loading", lambda: cores)
-        generator = torch.Generator().manual_seed(0)
-        loader = torchpace.DataLoader(
-            folder, 4, num_workers=5, generator=generator, multiprocessing_context=context
-        )
-        return list(loader), loader.plan
+    def epoch(most_threads):
+        monkeypatch.setattr(folders, "_MOST_THREADS", most_threads)
+        return whole_epoch(torchpace.DataLoader, folder)
 
-    (few, on_few), (many, on_many) = epoch(4), epoch(16)
-    assert "process" not in on_few and on_many == "5 processes"
-    torch.testing.assert_close(many, few, rtol=0, atol=0)
-
-    without_fork = epoch(16, "spawn")
-    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    for batches, plan in (without_fork, epoch(16)):
-        assert "process" not in plan
-        torch.testing.assert_close(batches, few, rtol=0, atol=0)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    alone, threads_before = epoch(1), threading.active_count()
+    assert len(decoders) == 1
+    torch.testing.assert_close(epoch(2), alone, rtol=0, atol=0)
+    assert len(decoders) > 1 and threading.active_count() <= threads_before

@@ -56,6 +56,12 @@ def catches(self, index):
         return self.x[index], self.y[index]
 
 
+def sets_a_global(self, index):
+    global last
+    last = index
+    return self.x[index], self.y[index]
+
+
 def counts(self, index):
     self.last = index
     return self.x[index], self.y[index]
@@ -67,6 +73,7 @@ def counts(self, index):
         fills_a_cache,
         catches,
         counts,
+        sets_a_global,
         lambda self, index: (x[index], self.y[index]),
         lambda self, index: (self.x[index + 1], self.y[index]),
         lambda self, index: (self.x[0], self.y[index]),
@@ -99,12 +106,7 @@ def test_batches_are_torchs(sped_up, assert_identical, x, y, batch_size):
     stock = list(DataLoader(dataset, batch_size))
     with sped_up("fetching"):
         assert_identical(list(DataLoader(dataset, batch_size)), stock)
-    for ours, theirs in zip(torchpace.DataLoader(dataset, batch_size), stock, strict=True):
-        assert_identical(*([_dense(field) for field in batch] for batch in (ours, theirs)))
-
-
-def _dense(field):
-    return field.flatten() if torch.is_tensor(field) else list(field)
+    assert_identical(list(torchpace.DataLoader(dataset, batch_size)), stock)
 
 
 def test_run_reads_a_table_whole(sped_up):
@@ -114,7 +116,7 @@ def test_run_reads_a_table_whole(sped_up):
 
 
 def test_a_lookup_starts_no_worker_until_a_transform_is_set():
-    loader = torchpace.DataLoader(Table(COLUMNS[-1]), 4)
+    loader = torchpace.DataLoader(Table(COLUMNS[-1]), 4, workers="auto")
     next(iter(loader))
     assert loader.plan == "no workers"
     loader.dataset.transform = lambda row: row.add_(1)

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from tests.loader import toys
 from torchpace.data.transfer import packing
-from torchpace.data.transfer.blocks import tensor_blocks
+from torchpace.data.transfer.blocks import shared_blocks
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc and /dev/shm")
 
@@ -84,7 +84,7 @@ def test_thousands_of_items_take_a_few_files_once(sped_up, pickling_context):
         multiprocessing_context=pickling_context,
     )
     gc.collect()
-    files, blocks = psutil.Process().num_fds(), len(tensor_blocks())
+    files, blocks = psutil.Process().num_fds(), len(shared_blocks())
     with sped_up("packed-transfer"):
         for _ in range(2):
             for images, labels, saved_bytes, _, kinds in loader:
@@ -92,10 +92,10 @@ def test_thousands_of_items_take_a_few_files_once(sped_up, pickling_context):
                 assert saved_bytes.max() < 2000
                 assert set(kinds) == {"list"}
     assert psutil.Process().num_fds() < files + 30
-    assert len(tensor_blocks()) == blocks + 1
+    assert len(shared_blocks()) == blocks + 1
     del items, loader
     gc.collect()
-    assert len(tensor_blocks()) == blocks
+    assert len(shared_blocks()) == blocks
 
 
 def test_a_large_parcel_follows_a_really_spawned_worker(script, torchpace_cli):
@@ -126,27 +126,47 @@ def test_workers_keep_their_random_streams(sped_up, pickling_context):
         assert draws() == stock
 
 
-def test_a_numpy_view_never_dangles():
-    tensors = [torch.full((100,), float(number)) for number in range(50)]
-    arrays = [tensor.numpy() for tensor in tensors]
-    packing.pack(tensors, private=True)
-    tensors[7] += 1
-    assert arrays[7][0] == 8
-
-
 def test_without_memfd_a_nameless_file_serves(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
-    table = packing.pack([torch.full((3,), number) for number in range(5)], private=True)
+    table = packing.pack([torch.full((3,), number) for number in range(5)])
     assert table.tensor(4).tolist() == [4, 4, 4]
 
 
-def test_compacting_before_a_fork_keeps_values_and_links_to_numpy():
-    array = np.zeros((50, 16), np.float32)
-    linked = list(map(torch.from_numpy, array))
-    own = [torch.full((3,), number) for number in range(50)]
-    addresses = [tensor.data_ptr() for tensor in own]
-    packing.compact(own + linked)
-    array += 1
-    assert all(tensor.data_ptr() not in addresses for tensor in own)
-    assert [tensor[0].item() for tensor in own] == list(range(50))
-    assert torch.stack(linked).eq(1).all()
+@pytest.fixture
+def sharing_strategy():
+    before = torch.multiprocessing.get_sharing_strategy()
+    yield torch.multiprocessing.set_sharing_strategy
+    torch.multiprocessing.set_sharing_strategy(before)
+
+
+@pytest.mark.parametrize(
+    "parents_strategy", sorted(torch.multiprocessing.get_all_sharing_strategies())
+)
+def test_a_child_may_send_its_tensors_back_and_exit(
+    parents_strategy, sped_up, pickling_context, sharing_strategy
+):
+    def result():
+        tensors, results = [torch.full((2,), n) for n in range(40)], pickling_context.SimpleQueue()
+        child = pickling_context.Process(target=toys.send_back_by_file, args=(tensors, results))
+        child.start()
+        child.join()
+        received = results.get()
+        received[3] += 100
+        return [torch.stack(each).tolist() for each in (tensors, received)]
+
+    sharing_strategy(parents_strategy)
+    stock = result()
+    with sped_up("packed-transfer") as log:
+        assert result() == stock
+    assert log.details("applied")
+
+
+@linux_only
+def test_a_change_of_strategy_moves_tensors_to_new_blocks(sharing_strategy):
+    tensors = [torch.full((3,), number) for number in range(5)]
+    packing.pack(tensors)
+    sharing_strategy("file_system")
+    table = packing.pack(tensors)
+    assert [block.strategy for block in table.blocks] == ["file_system"]
+    table.tensor(4).add_(1)
+    assert tensors[4].tolist() == [5, 5, 5]

@@ -4,7 +4,6 @@ import io
 import os
 import random
 import signal
-import time
 
 import numpy as np
 import torch
@@ -33,19 +32,6 @@ class Calls(Dataset):
 
     def __getitem__(self, index):
         return self.function(index)
-
-
-class Noisy(Dataset):
-    def __init__(self):
-        self.own = np.random.default_rng(), random.Random(), torch.Generator()
-
-    def __len__(self):
-        return 24
-
-    def __getitem__(self, index):
-        numpy_own, python_own, torch_own = self.own
-        own = numpy_own.random(), python_own.random(), torch.rand((), generator=torch_own).item()
-        return index, torch.cat([global_draws(index), torch.tensor(own)])
 
 
 class Editing(Items):
@@ -78,19 +64,7 @@ def global_draws(_):
     return torch.tensor([torch.rand(()).item(), random.random(), np.random.rand()])
 
 
-setting = 0
-
-
-def read_setting(_):
-    return setting, os.getpid()
-
-
 def pid(_):
-    return os.getpid()
-
-
-def slow_pid(_):
-    time.sleep(0.002)
     return os.getpid()
 
 
@@ -129,6 +103,11 @@ def inspect_and_edit(tensors, results):
     report["through alias"] = tensors["whole"].tolist()
     results.send((report, tensors["plain 2"]))
     results.recv()
+
+
+def send_back_by_file(tensors, results):
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    results.put(tensors)
 
 
 def describe(tensor):

@@ -1,38 +1,51 @@
-"""`torchpace.DataLoader`: torch's loader, with whole-batch reading and workers that last."""
+"""`torchpace.DataLoader`: torch's loader, reading the datasets that it knows a batch at a time."""
 
-import dataclasses
-import functools
+import copy
+import weakref
 from collections.abc import Callable, Iterable
+from multiprocessing.context import BaseContext
 from types import ModuleType
 from typing import Any, TypeVar, get_args
 
+import torch
 from torch.utils import data
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from torchpace.boot.imports import when_imported
-from torchpace.data.loading.autoscaler import cores_for_loading
-from torchpace.data.loading.collation import Collation, Workers
-from torchpace.data.loading.iterator import Epoch, Unset
+from torchpace.boot.patching import Order, Patcher
+from torchpace.data.loading.autoscaler import WorkerAutoscaler, cores_for_loading
+from torchpace.data.loading.autoscaling import AutoscalingIterator
+from torchpace.data.loading.collation import BatchTransform, Collation, Workers, collation_of
+from torchpace.data.loading.fetcher import is_stream, only_reads_memory
+from torchpace.data.loading.in_process import InProcessIterator
+from torchpace.data.loading.processes import ProcessIterator
+from torchpace.data.loading.threads import ThreadIterator
 
 Sample = TypeVar("Sample", covariant=True)
-_UNSET = Unset(0)
+
+
+class _DefaultCount(int):
+    """A `num_workers` that the user did not give. It stays one when a framework copies it."""
+
+
+_NOT_GIVEN = _DefaultCount(0)
+_autoscalers: "weakref.WeakKeyDictionary[data.DataLoader, WorkerAutoscaler]"
+_autoscalers = weakref.WeakKeyDictionary()
 
 
 class DataLoader(data.DataLoader[Sample]):
     """Takes all the arguments of `torch.utils.data.DataLoader`, and two more.
 
-    `workers` says where batches are made. "auto" puts compiled work on threads and other code in
-    processes, and measures how many it needs unless `num_workers` is given. "threads" is a promise
-    that the dataset's code is thread-safe.
+    `workers` asks for workers without giving their number. "auto" starts as many processes as it
+    measures a need for, and "processes" one for each core. "threads" is a promise that the
+    dataset's code is thread-safe. With neither this nor `num_workers`, there are no workers.
 
     `batch_transform` is applied to the images of each batch. A torchvision transform runs through
     `torchpace.batched`, with separate draws for each image; any other callable gets the tensor.
 
-    The order of samples is torch's. Random transforms draw from a stream that is seeded for each
-    batch, so they differ from torch's, but do not depend on the number of workers.
+    The batches are torch's, except that the random transforms of torchvision's own datasets also
+    run through `torchpace.batched`, and so draw other numbers.
     """
-
-    collate_fn: Collation
 
     def __init__(
         self,
@@ -41,33 +54,33 @@ class DataLoader(data.DataLoader[Sample]):
         shuffle: bool | None = None,
         sampler: data.Sampler | Iterable | None = None,
         batch_sampler: data.Sampler[list] | Iterable[list] | None = None,
-        num_workers: int = _UNSET,
+        num_workers: int = _NOT_GIVEN,
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], None] | None = None,
-        multiprocessing_context: Any = None,
-        generator: Any = None,
+        multiprocessing_context: BaseContext | str | None = None,
+        generator: torch.Generator | None = None,
         *,
         prefetch_factor: int | None = None,
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
-        workers: Workers = "auto",
-        batch_transform: Any = None,
+        workers: Workers | None = None,
+        batch_transform: BatchTransform | None = None,
     ) -> None:
         if isinstance(collate_fn, Collation):  # a framework is rebuilding one of ours
-            workers = collate_fn.workers if workers == "auto" else workers
+            workers = collate_fn.workers if workers is None else workers
             if batch_transform is None:
                 batch_transform = collate_fn.batch_transform
             collate_fn = collate_fn.collate_fn
         if collate_fn is None:
             in_batches = batch_size is not None or batch_sampler is not None
             collate_fn = data.default_collate if in_batches else data.default_convert
-        _check(dataset, workers, batch_transform)
-        if isinstance(num_workers, Unset) and workers != "auto" and not _is_stream(dataset):
-            num_workers = cores_for_loading()
+        _check_workers(workers, dataset)
+        if workers and isinstance(num_workers, _DefaultCount) and not is_stream(dataset):
+            num_workers = _default_count(workers)
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -75,7 +88,7 @@ class DataLoader(data.DataLoader[Sample]):
             sampler=sampler,
             batch_sampler=batch_sampler,
             num_workers=num_workers,
-            collate_fn=Collation(collate_fn, batch_transform, workers),
+            collate_fn=Collation(collate_fn, batch_transform, workers).as_collate_fn(),
             pin_memory=pin_memory,
             drop_last=drop_last,
             timeout=timeout,
@@ -89,62 +102,103 @@ class DataLoader(data.DataLoader[Sample]):
         )
 
     @property
-    def workers(self) -> Workers:
-        return self.collate_fn.workers
+    def workers(self) -> Workers | None:
+        return collation_of(self.collate_fn).workers
 
     @property
-    def batch_transform(self) -> Any:
-        return self.collate_fn.batch_transform
+    def batch_transform(self) -> BatchTransform | None:
+        return collation_of(self.collate_fn).batch_transform
 
     @batch_transform.setter
-    def batch_transform(self, transform: Any) -> None:
-        _check(self.dataset, self.workers, transform)
-        self.collate_fn = dataclasses.replace(self.collate_fn, batch_transform=transform)
+    def batch_transform(self, transform: BatchTransform | None) -> None:
+        collate_fn = collation_of(self.collate_fn).collate_fn
+        self.collate_fn = Collation(collate_fn, transform, self.workers)
 
     @property
     def plan(self) -> str:
-        """Where batches are being made, such as "2 processes", and why if that was forced."""
-        if _is_stream(self.dataset):
-            return "torch's own iterator"
-        rest = vars(self).get("_torchpace_rest")
-        return str(rest and rest.latest() or "not started")
+        """Where batches are made, such as "2 processes"."""
+        kind = _iterator_type(self)
+        if kind is InProcessIterator:
+            return "no workers"
+        count = _autoscaler_of(self).count if kind is AutoscalingIterator else self.num_workers
+        names = ("thread", "threads") if kind is ThreadIterator else ("process", "processes")
+        return f"{count} {names[count > 1]}"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "collate_fn" and not isinstance(value, Collation):
-            value = dataclasses.replace(self.collate_fn, collate_fn=value)
+        if name == "collate_fn" and name in vars(self):
+            if not isinstance(value, Collation):
+                value = Collation(value, self.batch_transform, self.workers)
+            value = value.as_collate_fn()
         super().__setattr__(name, value)
 
     def _get_iterator(self) -> _BaseDataLoaderIter:
-        return super()._get_iterator() if _is_stream(self.dataset) else Epoch(self)
+        return _new_iterator(self)
 
 
-def _is_stream(dataset: Any) -> bool:
-    """These shard themselves by worker, so what they yield rests on torch's own scheme."""
-    return isinstance(dataset, data.IterableDataset | data.MapDataPipe)
+def iterate(loader: data.DataLoader) -> _BaseDataLoaderIter:
+    """An epoch of one of torch's loaders, as ours would run it with `workers="auto"`."""
+    ours = collation_of(loader.collate_fn)
+    twin = copy.copy(loader)
+    vars(twin).update(
+        collate_fn=Collation(ours.collate_fn, ours.batch_transform, "auto"),
+        num_workers=loader.num_workers if is_stream(loader.dataset) else _default_count("auto"),
+        prefetch_factor=loader.prefetch_factor or 2,
+        persistent_workers=False,
+    )
+    _autoscalers[twin] = _autoscaler_of(loader)
+    return _new_iterator(twin)
 
 
-def _check(dataset: Any, workers: Any, batch_transform: Any) -> None:
-    if workers not in get_args(Workers):
+def _new_iterator(loader: data.DataLoader) -> _BaseDataLoaderIter:
+    kind = _iterator_type(loader)
+    if kind is AutoscalingIterator:
+        return AutoscalingIterator(loader, _autoscaler_of(loader))
+    if kind is ProcessIterator:
+        loader.check_worker_number_rationality()
+    return kind(loader)
+
+
+def _iterator_type(loader: data.DataLoader) -> type[_BaseDataLoaderIter]:
+    workers = collation_of(loader.collate_fn).workers
+    if loader.num_workers == 0:
+        return InProcessIterator
+    if workers == "threads":
+        return ThreadIterator
+    if workers != "auto" or not isinstance(loader.num_workers, _DefaultCount):
+        return ProcessIterator
+    needs_workers = loader.worker_init_fn or loader.timeout or not only_reads_memory(loader)
+    return AutoscalingIterator if needs_workers else InProcessIterator
+
+
+def _default_count(workers: Workers) -> int:
+    cores = cores_for_loading()
+    return _DefaultCount(WorkerAutoscaler(cores).count if workers == "auto" else cores)
+
+
+def _autoscaler_of(loader: data.DataLoader) -> WorkerAutoscaler:
+    if loader not in _autoscalers:
+        _autoscalers[loader] = WorkerAutoscaler(cores_for_loading())
+    return _autoscalers[loader]
+
+
+def _check_workers(workers: object, dataset: object) -> None:
+    if workers is not None and workers not in get_args(Workers):
         raise ValueError(
             f'workers must be "auto", "threads" or "processes", not {workers!r}. '
             "A count goes in num_workers."
         )
-    if workers == "threads" and _is_stream(dataset):
+    if workers == "threads" and is_stream(dataset):
         raise ValueError('workers="threads" needs a dataset with __getitem__; this one is a stream')
-    if not (batch_transform is None or callable(batch_transform) or type(batch_transform) is list):
-        raise TypeError(f"batch_transform must be callable, not {type(batch_transform).__name__}")
 
 
 def _serve_rebuilt_loaders(_: ModuleType) -> None:
     """accelerate swaps every loader for a plain one. Ours is still known by its `collate_fn`."""
-    stock = data.DataLoader._get_iterator
 
-    @functools.wraps(stock)
-    def get_iterator(self: data.DataLoader) -> _BaseDataLoaderIter:
-        is_ours = isinstance(self.collate_fn, Collation) and not _is_stream(self.dataset)
-        return Epoch(self) if is_ours else stock(self)
+    def get_iterator(stock: Callable[..., object], loader: data.DataLoader) -> object:
+        return _new_iterator(loader) if isinstance(loader.collate_fn, Collation) else stock(loader)
 
-    data.DataLoader._get_iterator = get_iterator  # type: ignore[method-assign]
+    patcher = Patcher(Order.FAST_PATH, on_fault=lambda _: None)  # `around` reports none
+    patcher.around(data.DataLoader, "_get_iterator", get_iterator)
 
 
 when_imported("accelerate", _serve_rebuilt_loaders)

@@ -17,39 +17,46 @@ For tensors, which torch already stacks in one call; for mixed types and other c
 wholly once `default_collate_fn_map` has been changed.
 """
 
-from functools import partial, wraps
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
 from torch.utils.data._utils import collate as collate_module
 
-from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
 _FEWEST_SAMPLES = 16
 
 
-@register("collation", Exactness.IDENTICAL, example=None)
+def _example() -> object:
+    return collate_module.default_collate(
+        [
+            {"numbers": (n, n / 3, n > 1, np.float32(n)), "ids": [n, 1, 2], "row": np.full(3, n)}
+            for n in range(_FEWEST_SAMPLES)
+        ]
+    )
+
+
+@register("collation", Exactness.IDENTICAL, example=_example)
 def install(speedup: Speedup) -> None:
-    require_known_torch()
     from torchpace.data.fetching.collate import collation_is_stock, quick_collate
 
-    stock, stock_map = collate_module.collate, collate_module.default_collate_fn_map
-    otherwise = partial(stock, collate_fn_map=stock_map)
+    stock_map = collate_module.default_collate_fn_map
+    otherwise = partial(collate_module.collate, collate_fn_map=stock_map)
 
-    def fast(batch: Any, *, collate_fn_map: Any) -> Any:
+    def fast(batch: list[object], *, collate_fn_map: object) -> object:
         if collate_fn_map is not stock_map or not collation_is_stock():
             raise Unsupported("a table of types or a default device of the script's own")
         return quick_collate(batch, otherwise)
 
-    speedup.replace(collate_module, "collate", fast)
-    attempt = collate_module.collate
+    attempt = speedup.attempt(fast)
 
     # Falling back costs microseconds, which a small batch would pay for each of its fields.
-    @wraps(stock)
-    def collate(batch: Any, *, collate_fn_map: Any = None) -> Any:
+    def collate(stock: Callable[..., object], batch: Any, *, collate_fn_map: Any = None) -> object:
         if type(batch) is list and len(batch) >= _FEWEST_SAMPLES:
-            return attempt(batch, collate_fn_map=collate_fn_map)
+            return attempt(stock, batch, collate_fn_map=collate_fn_map)
         return stock(batch, collate_fn_map=collate_fn_map)
 
-    speedup.assign(collate_module, "collate", collate)
+    speedup.around(collate_module, "collate", collate)

@@ -20,33 +20,36 @@ and tensors that are sparse or need gradients. Also where there is nothing to ga
 """
 
 import contextlib
-from functools import wraps
+from collections.abc import Callable
 from typing import Any
 
-from torch.utils.data import default_collate
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
-from torchpace.speedups.engine.checks import require_known_torch
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
 _FEWEST_IMAGES, _FEWEST_ROWS = 2, 16
 
 
-@register("fetching", Exactness.IDENTICAL, example=None)
+def _example() -> object:
+    table = TensorDataset(torch.randn(40, 4, 4, 3).permute(0, 3, 1, 2), torch.arange(40))
+    batches = list(DataLoader(ConcatDataset([table, Subset(table, range(24))]), 32, shuffle=True))
+    return batches, batches[0][0].stride()
+
+
+@register("fetching", Exactness.IDENTICAL, example=_example)
 def install(speedup: Speedup) -> None:
-    require_known_torch()
-    stock = _MapDatasetFetcher.fetch
-    speedup.replace(_MapDatasetFetcher, "fetch", _gathered)
-    attempt = _MapDatasetFetcher.fetch
+    attempt = speedup.attempt(_gathered)
 
     # A fetcher lasts an epoch. Once it has fallen back, trying again would only cost time.
-    @wraps(stock)
-    def fetch(self: Any, possibly_batched_index: Any) -> Any:
-        way = stock if "_torchpace_fell_back" in self.__dict__ else attempt
-        return way(self, possibly_batched_index)
+    def fetch(stock: Callable[..., object], fetcher: object, possibly_batched_index: Any) -> object:
+        if "_torchpace_fell_back" in fetcher.__dict__:
+            return stock(fetcher, possibly_batched_index)
+        return attempt(stock, fetcher, possibly_batched_index)
 
-    speedup.assign(_MapDatasetFetcher, "fetch", fetch)
+    speedup.around(_MapDatasetFetcher, "fetch", fetch)
 
 
 def _gathered(fetcher: Any, keys: Any) -> Any:

@@ -9,7 +9,8 @@ blocks, frees the originals, and sends each worker a table of where they are.
 
 Every tensor keeps its values, its strides and a storage of its own size. Views still alias each
 other, and an in-place edit reaches the parent and the other workers, as it does in stock torch.
-The blocks do not count against `/dev/shm` and have no file name, so none outlives a killed job.
+On Linux the blocks have no file name and do not count against `/dev/shm`. Under torch's
+`file_system` sharing strategy, the only one on Windows and macOS, they are torch's own files.
 
 ## When it applies
 
@@ -23,59 +24,75 @@ a torch whose storages cannot be repointed, so does a tensor with a view outside
 """
 
 import contextlib
-import functools
+import multiprocessing
 import sys
+from collections.abc import Callable
 from multiprocessing import connection, context, reduction
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from torchpace.speedups.engine.checks import require_known_torch
+import torch
+
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
+if TYPE_CHECKING:
+    from torchpace.data.transfer.pickler import Call, SharedTensorPickler
+
 _FEWEST_TENSORS = 32
 _SLOW_TO_PACK = 10_000
-_TO_FOLLOW = "_torchpace_parcel"
+_TO_FOLLOW = "_torchpace_to_follow"
 
 
-@register("packed-transfer", Exactness.IDENTICAL, example=None)
+def _example() -> object:
+    whole = torch.rand(3, 4)
+    tensors = [whole, whole[1], whole.T, *(torch.rand(n + 1) for n in range(_FEWEST_TENSORS))]
+    child = multiprocessing.get_context("spawn").Process(target=_negate, args=(tensors[1:],))
+    child.start()
+    child.join()
+    return child.exitcode, tensors, [tensor.stride() for tensor in tensors]
+
+
+def _negate(tensors: list[torch.Tensor]) -> None:
+    for tensor in tensors:
+        tensor.neg_()
+
+
+@register("packed-transfer", Exactness.IDENTICAL, example=_example)
 def install(speedup: Speedup) -> None:
-    require_known_torch()
-    stock_dump, stock_start = reduction.dump, BaseProcess.start
-
     @speedup.guarded
-    def packed(parcel: Any) -> Any:
-        contents = parcel.packed()
+    def packed(pickler: "SharedTensorPickler") -> "Call":
+        contents = pickler.packed()
         speedup.applied()
         return contents
 
     # Not `speedup.replace`: pickling runs the user's code, so it cannot be tried a second time.
-    def dump(value: Any, file: Any, protocol: int | None = None) -> None:
+    def dump(stock: Callable, value: object, file: BinaryIO, protocol: int | None = None) -> None:
         if not isinstance(value, BaseProcess):
-            return stock_dump(value, file, protocol)
+            return stock(value, file, protocol)
         from torchpace.data.transfer.pickler import Call, SharedTensorPickler, receive_later
 
         file.flush()  # on Windows the child is already running, and can start on its imports
-        parcel = SharedTensorPickler(value, protocol)
-        if not parcel.tensors:
-            file.write(parcel.stream.getbuffer())
-        elif len(parcel.tensors) >= _SLOW_TO_PACK and sys.platform != "win32":
+        pickler = SharedTensorPickler(value, protocol)
+        if not pickler.tensors:
+            file.write(pickler.stream.getbuffer())
+        elif len(pickler.tensors) >= _SLOW_TO_PACK and value.daemon and sys.platform != "win32":
+            # Only a daemon: any other may outlive us, and with us our end of the hand-over.
             receiver, sender = connection.Pipe(duplex=False)
-            setattr(context.get_spawning_popen(), _TO_FOLLOW, (parcel, receiver, sender))
-            stock_dump(Call(receive_later, receiver), file, protocol)
+            setattr(context.get_spawning_popen(), _TO_FOLLOW, (pickler, receiver, sender))
+            stock(Call(receive_later, receiver), file, protocol)
         else:
-            contents = packed(parcel) if len(parcel.tensors) >= _FEWEST_TENSORS else None
-            stock_dump(contents or parcel.unpacked(), file, protocol)
+            contents = packed(pickler) if len(pickler.tensors) >= _FEWEST_TENSORS else None
+            stock(contents or pickler.unpacked(), file, protocol)
 
-    @functools.wraps(stock_start)
-    def start(process: Any) -> None:
-        """A large parcel is packed while the child imports torch, and sent after it."""
-        stock_start(process)
+    def start(stock: Callable, process: Any) -> None:
+        """Many tensors are packed while the child imports torch, and sent after it."""
+        stock(process)
         if to_follow := vars(process._popen).pop(_TO_FOLLOW, None):
-            parcel, receiver, sender = to_follow
+            pickler, receiver, sender = to_follow
             receiver.close()
             with sender, contextlib.suppress(BrokenPipeError):  # a dead child is the caller's news
-                sender.send(packed(parcel) or parcel.unpacked())
+                sender.send(packed(pickler) or pickler.unpacked())
 
-    speedup.assign(BaseProcess, "start", start)
-    speedup.assign(reduction, "dump", dump)
+    speedup.around(BaseProcess, "start", start)
+    speedup.around(reduction, "dump", dump)

@@ -8,8 +8,8 @@ nothing but plain data and tensors, and then has Python's own unpickler read it.
 shared storages and `requires_grad` come out as they would have.
 
 The file still cannot run code. The only things that it can call are `OrderedDict` and a function
-that builds a tensor, no instruction that sets an object's state is accepted, and a rehearsal
-without tensors comes first.
+that builds a tensor, no instruction that sets an object's state is accepted, and the index is
+first read with placeholders for its tensors, to see that nothing acts on one.
 
 ## When it applies
 
@@ -22,26 +22,63 @@ For any other content (such as parameters, NumPy arrays or a module's `state_dic
 and for a damaged file, whose error is then torch's own.
 """
 
+import io
+import pickle
+import sys
+from types import ModuleType
 from typing import Any
 
 import torch
+from torch import serialization
 
-from torchpace.speedups.engine.checks import require_known_torch
+from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
 _FEWEST_TENSORS = 1000
 
 
-@register("tensor-loading", Exactness.IDENTICAL, example=None)
+def _example() -> object:
+    whole, file = torch.arange(24).view(2, 3, 4), io.BytesIO()
+    torch.save([whole, whole[1].T, {"x": [torch.rand(2) for _ in range(_FEWEST_TENSORS)]}], file)
+    loaded = torch.load(io.BytesIO(file.getvalue()))
+    loaded[0] += 1  # its view must follow
+    return loaded, loaded[1].stride()
+
+
+@register("tensor-loading", Exactness.IDENTICAL, example=_example)
 def install(speedup: Speedup) -> None:
-    require_known_torch()
-    speedup.replace(torch.serialization, "_load", _load)
+    speedup.replace(serialization, "_load", _load)
 
 
-def _load(archive: Any, *arguments: Any, **named: Any) -> Any:
+def _load(
+    archive: Any,
+    map_location: object,
+    pickle_module: ModuleType,
+    pickle_file: str = "data.pkl",
+    overall_storage: object = None,
+    **options: object,
+) -> object:
     if len(archive.get_all_records()) < _FEWEST_TENSORS:
         raise Unsupported
-    from torchpace.speedups.archives.plain import load
+    require_eager()
+    on_cpu = map_location is None or (
+        isinstance(map_location, (str, torch.device)) and str(map_location) == "cpu"
+    )
+    is_usual = (
+        pickle_module in (pickle, torch._weights_only_unpickler)
+        and overall_storage is None
+        and set(options) <= {"weights_only", "encoding"}
+        and not serialization._serialization_tls.skip_data
+        and serialization._package_registry[0][2] is serialization._cpu_deserialize
+        and archive.has_record("byteorder")
+        and archive.get_record("byteorder") == sys.byteorder.encode()
+    )
+    if not (on_cpu and is_usual):
+        raise Unsupported
+    from torchpace.data.archives import NotPlain, load_plain
 
-    return load(archive, *arguments, **named)
+    try:
+        return load_plain(archive, archive.get_record(pickle_file))
+    except NotPlain:
+        raise Unsupported("the file holds more than plain data and CPU tensors") from None

@@ -20,15 +20,26 @@ class NotGatherable(Exception):
 
 
 def getter_of(dataset: Any) -> str:
-    """The full name of the one function that makes `dataset`'s samples; empty if there are two."""
+    """The full name of the one function that makes `dataset`'s samples; empty if there are two.
+
+    The module is the one that it was written in: `functools.wraps` copies `__module__`.
+    """
     getter = getattr(type(dataset), "__getitem__", None)
     bulk_getter = getattr(dataset, "__getitems__", None)
     if bulk_getter and getattr(bulk_getter, "__func__", None) is not Subset.__getitems__:
         return ""
-    return f"{getattr(getter, '__module__', '')}.{getattr(getter, '__qualname__', '')}"
+    module = getattr(getter, "__globals__", {}).get("__name__", "")
+    return f"{module}.{getattr(getter, '__qualname__', '')}"
 
 
-SUBSET, _CONCAT, TENSORS = (
+def is_stored(dataset: Any, *names: str) -> bool:
+    """Whether these are plain attributes. A property might answer differently for each sample."""
+    return getattr(dataset, "__dict__", {}).keys() >= set(names) and not any(
+        hasattr(getattr(type(dataset), name, None), "__set__") for name in names
+    )
+
+
+SUBSET, _CONCAT, _TENSORS = (
     f"{kind.__module__}.{kind.__name__}.__getitem__"
     for kind in (Subset, ConcatDataset, TensorDataset)
 )
@@ -36,10 +47,9 @@ SUBSET, _CONCAT, TENSORS = (
 
 def leaves_of(dataset: Any) -> Iterator[Any]:
     """The datasets that really hold `dataset`'s samples."""
-    getter = getter_of(dataset)
-    if getter == SUBSET:
+    if _is_subset(dataset):
         yield from leaves_of(dataset.dataset)
-    elif getter == _CONCAT:
+    elif _is_concatenation(dataset):
         for part in dataset.datasets:
             yield from leaves_of(part)
     else:
@@ -56,19 +66,23 @@ def gather(dataset: Any, keys: Any, read: Reader) -> list[Tensor]:
 def columns_of(dataset: Any) -> Sequence[Any] | None:
     """If each sample is a tuple of their rows, and all can be read a batch at a time."""
     getter = getter_of(dataset)
-    columns = dataset.tensors if getter == TENSORS else getter and columns_looked_up(dataset)
+    if getter == _TENSORS and is_stored(dataset, "tensors"):
+        columns = dataset.tensors
+    else:
+        columns = getter and columns_looked_up(dataset)
     return columns if columns and all(map(_is_plain, columns)) else None
 
 
 def read_columns(columns: Sequence[Any] | None, indices: np.ndarray) -> list[Tensor]:
     if columns is None:
         raise NotGatherable
-    return only_tensors([_collated(picked(column, indices)) for column in columns])
+    return only_tensors([_read_column(column, indices) for column in columns])
 
 
 def _is_plain(column: Any) -> bool:
     if type(column) is np.ndarray:
-        return column.dtype.kind in "biuf" and column.dtype.isnative and column.itemsize <= 8
+        is_number = column.dtype.kind in "biuf" and column.dtype.isnative and column.itemsize <= 8
+        return is_number and min(column.strides, default=-1) >= 0
     if type(column) is list:
         return bool(column) and type(column[0]) in (int, float)
     return (
@@ -78,13 +92,23 @@ def _is_plain(column: Any) -> bool:
     )
 
 
-def _collated(rows: Any) -> Any:
+def _read_column(column: Any, indices: np.ndarray) -> Any:
+    rows = picked(column, indices)
+    if type(rows) is list:
+        return quick_collate(rows, default_collate)
     if type(rows) is np.ndarray:  # copied, for a storage that torch aligned and can resize
-        return torch.from_numpy(rows).clone(memory_format=torch.contiguous_format)
-    return quick_collate(rows, default_collate) if type(rows) is list else rows
+        rows = torch.from_numpy(rows).clone(memory_format=torch.contiguous_format)
+    if rows.ndim < 4:  # `stack` keeps a channels-last order, which fewer dimensions cannot have
+        return rows
+    return restrided(rows, default_collate([column[indices.item(0)]] * 2))
 
 
-def rows_of(tensor: Tensor, indices: np.ndarray) -> Tensor:
+def restrided(batch: Tensor, example: Tensor) -> Tensor:
+    same = batch.stride() == example.stride()
+    return batch if same else laid_out_like(example, len(batch)).copy_(batch)
+
+
+def _rows_of(tensor: Tensor, indices: np.ndarray) -> Tensor:
     try:
         return tensor.index_select(0, torch.from_numpy(indices).to(tensor.device))
     except RuntimeError as error:  # out of range, or a dtype that it lacks
@@ -100,17 +124,26 @@ def only_tensors(fields: list[Any]) -> list[Tensor]:
 
 def picked(values: Sequence[Any], indices: np.ndarray) -> Any:
     if type(values) is Tensor:
-        return rows_of(values, indices)
-    if isinstance(values, np.ndarray):
+        return _rows_of(values, indices)
+    if type(values) in (np.ndarray, np.memmap):
         return values[indices]
+    if type(values) not in (list, tuple, range):  # its `__getitem__` may be the user's
+        raise NotGatherable
     return list(map(values.__getitem__, indices.tolist()))
 
 
+def _is_subset(dataset: Any) -> bool:
+    return getter_of(dataset) == SUBSET and is_stored(dataset, "dataset", "indices")
+
+
+def _is_concatenation(dataset: Any) -> bool:
+    return getter_of(dataset) == _CONCAT and is_stored(dataset, "datasets", "cumulative_sizes")
+
+
 def _gather(dataset: Any, indices: np.ndarray, read: Reader) -> list[Tensor]:
-    getter = getter_of(dataset)
-    if getter == SUBSET:
+    if _is_subset(dataset):
         return _gather(dataset.dataset, _as_indices(picked(dataset.indices, indices)), read)
-    if getter == _CONCAT:
+    if _is_concatenation(dataset):
         return _gather_parts(dataset, indices, read)
     return read(dataset, indices)
 

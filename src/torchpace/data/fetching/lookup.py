@@ -13,7 +13,10 @@ from torch import Tensor
 
 _COLUMNS = (Tensor, np.ndarray, list, tuple)
 _SETTINGS = (type(None), bool, int, float, str)
-_UNSEEN_BY_STAND_INS = ("PUSH_EXC_INFO", "SETUP_FINALLY", "MATCH_", "RETURN_GENERATOR", "YIELD")
+_UNSEEN_BY_STAND_INS = (
+    *("PUSH_EXC_INFO", "SETUP_FINALLY", "MATCH_", "RETURN_GENERATOR", "YIELD"),
+    *("STORE_ATTR", "STORE_GLOBAL", "DELETE_"),
+)
 
 
 class _Unknown:
@@ -82,7 +85,10 @@ def _sample_of(dataset: Any) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _confined(code: CodeType) -> FunctionType | None:
-    """Stand-ins cannot see an identity test or a caught error. `self.name is None` is safe."""
+    """Stand-ins cannot see an assignment, an identity test or a caught error.
+
+    `self.name is None` is safe.
+    """
     before = ""
     for step in dis.get_instructions(code):
         before = "" if step.is_jump_target else before

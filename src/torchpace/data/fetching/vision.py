@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from torchpace.data.fetching.collate import quick_collate
-from torchpace.data.fetching.gather import getter_of, picked
+from torchpace.data.fetching.gather import getter_of, is_stored, picked
 
 
 class _Storage(NamedTuple):
@@ -17,6 +17,7 @@ class _Storage(NamedTuple):
     as_int: bool  # whether `__getitem__` passes each through `int`
 
 
+TRANSFORMS = ("transform", "target_transform")
 _STORAGES = {
     f"torchvision.datasets.{name}.__getitem__": storage
     for name, storage in {
@@ -32,7 +33,9 @@ _STORAGES = {
 
 def stores_images(dataset: Any) -> bool:
     storage = _STORAGES.get(getter_of(dataset))
-    if storage is None or not isinstance(dataset.data, Tensor | np.ndarray):
+    if storage is None or not is_stored(dataset, "data", storage.labels, *TRANSFORMS):
+        return False
+    if type(dataset.data) not in (Tensor, np.ndarray, np.memmap):
         return False
     shape = dataset.data.shape[1:]
     return (
@@ -59,7 +62,7 @@ def read_labels(dataset: Any, indices: np.ndarray) -> Any:
     labels, as_int = picked(getattr(dataset, storage.labels), indices), storage.as_int
     if not as_int and getattr(dataset, "compat", False):  # QMNIST keeps eight numbers an image
         labels, as_int = labels[:, 0].clone(), True
-    if type(labels) is Tensor and labels.ndim == 1 and as_int and not dataset.target_transform:
+    if type(labels) is Tensor and labels.ndim == 1 and as_int and dataset.target_transform is None:
         return labels.long()
     return collate_labels(dataset, list(map(int, labels) if as_int else labels))
 

@@ -4,72 +4,74 @@ import math
 import statistics
 import time
 from collections import deque
+from collections.abc import Callable
 
 import psutil
 
 from torchpace.machine.allocation import own_allocation
 from torchpace.machine.cores import allowed_cpus
 
-# A batch that costs less than this to make costs more to fetch from a worker.
-HAND_OVER_S = {"threads": 1e-3, "processes": 0.4e-3}
-_MOST_CORES = 48  # Windows cannot wait on more than about 60 pipes
+_RECEIVING_S = 0.3e-3  # what taking a batch from a worker costs the training process
+_MOST_CORES = 48
+_FIRST_COUNT, _MOST_WAITING = 2, 32
 _RECENT = 7
 _HEADROOM = 1.5
-_IDLE_WINDOW_S = 0.04
 
 
 def cores_for_loading() -> int:
     return min(own_allocation().cpus, _MOST_CORES)
 
 
-def most_workers(cores: int) -> int:
-    """Beyond the cores, for samples that mostly wait on a disk or a network."""
-    return max(cores, min(32, 16 * cores))
-
-
 class WorkerAutoscaler:
+    """`count` only ever rises: an idle worker costs no time."""
+
     def __init__(self, cores: int) -> None:
-        self.cores, self.total_s = cores, 0.0
+        self.cores, self.count = cores, min(cores, _FIRST_COUNT)
+        self._start_s = 0.0  # of one worker
         self._wall_s: deque[float] = deque(maxlen=_RECENT)
         self._cpu_s: deque[float] = deque(maxlen=_RECENT)
         self._step_s: deque[float] = deque([0.0], maxlen=_RECENT)
         self._idle_mark: tuple[float, float] | None = None
 
+    def note_start(self, seconds: float) -> None:
+        self._start_s = seconds / self.count
+
     def note_batch(self, wall_s: float, cpu_s: float) -> None:
-        self.total_s += wall_s
         self._wall_s.append(wall_s)
         self._cpu_s.append(cpu_s)
 
     def note_step(self, seconds: float) -> None:
         self._step_s.append(seconds)
 
-    @property
-    def batch_s(self) -> float:
-        return statistics.median_low(self._wall_s) if self._wall_s else 0.0
+    def grow(self, batches_left: int, most_that_fit: Callable[[], int]) -> bool:
+        """Raise `count` if starting a larger set of workers would end the epoch sooner."""
+        batch_s = statistics.median_low(self._wall_s)
+        step_s = statistics.median(self._step_s) + _RECEIVING_S
 
-    def wanted(self, kind: str, now: int) -> int:
-        """Workers are never fewer than `now`, unless none: an idle one costs no time."""
-        if not self._wall_s:
-            return now
-        batch_s, hand_over_s = self.batch_s, HAND_OVER_S[kind]
+        def rest_of_epoch_s(count: int) -> float:
+            # While one set finishes and the next begins, nobody makes a batch.
+            restart_s = count * self._start_s + batch_s if count > self.count else 0
+            return _HEADROOM * restart_s + batches_left * max(_HEADROOM * batch_s / count, step_s)
+
+        best = min(range(self.count, max(self.count, self._most_useful()) + 1), key=rest_of_epoch_s)
+        if best > self.count:
+            best = min(best, most_that_fit())
+        if best <= self.count or rest_of_epoch_s(best) >= rest_of_epoch_s(self.count):
+            return False
+        self.count, self._idle_mark = best, None
+        return True
+
+    def _most_useful(self) -> int:
+        """More than the cores only for samples that mostly wait, on a disk or a network."""
         busy = max(sum(self._cpu_s) / max(sum(self._wall_s), 1e-9), 1e-3)
-        waits = busy < 0.4
-        if batch_s < (hand_over_s if now else 1.5 * hand_over_s):
-            return 0
-        needed = math.ceil(_HEADROOM * batch_s / max(statistics.median(self._step_s), hand_over_s))
-        if self.cores == 1 and busy > 0.9:
-            return 0
-        room = self.cores
         # Workers that queue for a core look like workers that wait, but leave no core idle.
-        if waits and needed > max(now, self.cores) and self.idle_cores() > 0.4:
-            room = min(round(self.cores / busy), most_workers(self.cores))
-        return max(now, min(needed, room))
+        if busy < 0.4 and self.idle_cores() > 0.4:
+            return max(self.cores, min(round(self.cores / busy), _MOST_WAITING))
+        return self.cores
 
     def idle_cores(self) -> float:
-        """Since the last answer; 0 until there has been time to tell."""
+        """Since the last answer; 0 the first time."""
         now = time.perf_counter()
-        if self._idle_mark and now - self._idle_mark[0] < _IDLE_WINDOW_S:
-            return 0.0
         try:
             times = psutil.cpu_times(percpu=True)
         except OSError:  # no /proc

@@ -5,7 +5,6 @@ Lightning and accelerate rebuild a loader from torch's own attributes, and would
 
 import copy
 from collections.abc import Callable, MutableMapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -16,25 +15,54 @@ from torchpace.data.fetching.collate import collation_is_stock, quick_collate
 from torchpace.vision.batched import BatchedTransform, batched
 
 Workers = Literal["auto", "threads", "processes"]
+BatchTransform = Callable[..., Any] | list[Callable[..., Any]]
 
 
-@dataclass(frozen=True, eq=False)
 class Collation:
+    """Its other attributes are `collate_fn`'s own, so a script can still read and set them."""
+
     collate_fn: Callable[[Any], Any]
-    batch_transform: Any
-    workers: Workers
+    batch_transform: BatchTransform | None
+    workers: Workers | None
+
+    def __init__(
+        self,
+        collate_fn: Callable[[Any], Any],
+        batch_transform: BatchTransform | None = None,
+        workers: Workers | None = None,
+    ) -> None:
+        given = batch_transform
+        if not (given is None or callable(given) or type(given) is list):
+            raise TypeError(f"batch_transform must be callable, not {type(given).__name__}")
+        vars(self).update(collate_fn=collate_fn, batch_transform=given, workers=workers)
 
     def __call__(self, samples: Any) -> Any:
         return self.collate(samples, self.transform(), None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # such as `__deepcopy__`, which would copy only `collate_fn`
+            raise AttributeError(name)
+        return getattr(self.collate_fn, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.collate_fn, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Collation, (self.collate_fn, self.batch_transform, self.workers)
+
+    def as_collate_fn(self) -> Callable[[Any], Any]:
+        """The user's own function, when we have nothing to add to it."""
+        adds_nothing = self.batch_transform is None and self.workers is None
+        return self.collate_fn if adds_nothing and self.collate_fn is not default_collate else self
 
     @property
     def is_default(self) -> bool:
         return self.collate_fn is default_collate and collation_is_stock()
 
-    def transform(self) -> Callable[..., Tensor] | None:
-        """`batch_transform` as it is now, ready for a whole batch."""
+    def transform(self) -> Any:
+        """`batch_transform`, ready for a whole batch."""
         given = self.batch_transform
-        return batched(given) if _is_from_torchvision(given) else given
+        return batched(given) if given is not None and _is_from_torchvision(given) else given
 
     def collate(self, samples: Any, transform: Any, generator: torch.Generator | None) -> Any:
         if not self.is_default or type(samples) is not list or not samples:
@@ -43,6 +71,10 @@ class Collation:
             images = transform([sample[0] for sample in samples], generator=generator)
             return [images, *quick_collate([sample[1:] for sample in samples], default_collate)]
         return transformed(quick_collate(samples, default_collate), transform, generator)
+
+
+def collation_of(collate_fn: Callable[[Any], Any]) -> Collation:
+    return collate_fn if isinstance(collate_fn, Collation) else Collation(collate_fn)
 
 
 def transformed(batch: Any, transform: Any, generator: torch.Generator | None) -> Any:

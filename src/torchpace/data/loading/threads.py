@@ -1,94 +1,85 @@
-"""A pool of threads, for compiled work and for code that the user says is thread-safe."""
+"""An epoch on threads, for code that the user says is thread-safe."""
 
-import contextlib
-import queue
-import threading
-import time
-import weakref
+import itertools
+from collections import deque
+from concurrent import futures
 from functools import cache
 from typing import Any
 
 import threadpoolctl
 import torch
+from torch.utils import data
+from torch.utils.data._utils.pin_memory import pin_memory
+from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from torchpace.data.loading.fetcher import Fetcher
-from torchpace.data.loading.job import Job
-
-_GRACE_S = 2.0
-_INTERRUPTIBLE_S = 0.5  # on Windows, Ctrl-C does not end a wait
+from torchpace.data.loading.seeds import batch_seeds
 
 
-class ThreadPool:
-    def __init__(self, fetcher: Fetcher) -> None:
-        self.fetcher = fetcher
-        self._threads: list[threading.Thread] = []
-        self._waiting: queue.SimpleQueue[tuple[Fetcher, Job] | None] = queue.SimpleQueue()
-        self._finished: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self._outstanding = 0
-        self.close = weakref.finalize(self, _stop, self._threads, self._waiting)
+class ThreadIterator(_BaseDataLoaderIter):
+    def __init__(self, loader: data.DataLoader) -> None:
+        self._pending: deque[futures.Future] = deque()
+        super().__init__(loader)
+        self._depth = self._num_workers * (loader.prefetch_factor or 0)
+        if self._depth <= 0:
+            raise AssertionError("prefetch_factor must be greater than 0")
+        self._in_order, self._seeds = loader.in_order, batch_seeds(self._base_seed, self._rank)
+        device = torch.accelerator.current_device_index() if self._pin_memory else None
+        self._pool = futures.ThreadPoolExecutor(
+            self._num_workers, "torchpace-data", _set_up_thread, (_openmp(), device)
+        )
+        self._begin_epoch()
 
-    def __len__(self) -> int:
-        return len(self._threads)
+    def _reset(self, loader: data.DataLoader, first_iter: bool = False) -> None:
+        super()._reset(loader, first_iter)
+        self._begin_epoch()
 
-    @property
-    def is_busy(self) -> bool:
-        return self._outstanding > 0
+    def _begin_epoch(self) -> None:
+        self._cancel()
+        self._fetcher = Fetcher(self._dataset, self._auto_collation, self._collate_fn)
+        self._submit(self._depth)
 
-    def grow(self, count: int) -> None:
-        for _ in range(len(self), count):
-            # A daemon, so that a sample that hangs cannot keep the script from ending.
-            arguments = self._waiting, self._finished, _openmp()
-            self._threads.append(
-                threading.Thread(target=_serve, args=arguments, name="torchpace-data", daemon=True)
-            )
-            self._threads[-1].start()
+    def _submit(self, count: int) -> None:
+        for keys in itertools.islice(self._sampler_iter, count):
+            keys = keys[:] if type(keys) is list else keys  # a sampler may reuse its list
+            task = self._fetcher, keys, next(self._seeds), self._pin_memory, self._pin_memory_device
+            self._pending.append(self._pool.submit(_fetch, *task))
 
-    def submit(self, job: Job) -> None:
-        self._outstanding += 1
-        self._waiting.put((self.fetcher, job))
+    def _next_data(self) -> Any:
+        if not self._pending:
+            if not self._persistent_workers:
+                self._pool.shutdown()
+            raise StopIteration
+        awaited = [self._pending[0]] if self._in_order else self._pending
+        done, _ = futures.wait(awaited, self._timeout or None, futures.FIRST_COMPLETED)
+        if not done:
+            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
+        first = next(future for future in self._pending if future in done)
+        self._pending.remove(first)
+        self._submit(1)
+        return first.result()
 
-    def collect(self, timeout_s: float) -> None:
-        with contextlib.suppress(queue.Empty):
-            self._finished.get(timeout=min(timeout_s, _INTERRUPTIBLE_S)).done = True
-            self._outstanding -= 1
+    def _cancel(self) -> None:
+        while self._pending:
+            self._pending.pop().cancel()
+
+    __del__ = _cancel
 
 
 @cache
-def _openmp() -> Any:
+def _openmp() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="openmp")
 
 
-def _serve(waiting: queue.SimpleQueue, finished: queue.SimpleQueue, openmp: Any) -> None:
+def _set_up_thread(openmp: threadpoolctl.ThreadpoolController, device: int | None) -> None:
     # Each thread would start its own team. torch's setter changes other threads too, and its
     # getter must come first, because torch sets a thread up on first use.
     torch.get_num_threads()
     openmp.limit(limits=1)
-    while _work_once(waiting.get(), finished):
-        pass
+    if device is not None:
+        torch.accelerator.set_device_index(device)
 
 
-def _work_once(order: tuple[Fetcher, Job] | None, finished: queue.SimpleQueue) -> bool:
-    if order is None:
-        return False
-    fetcher, job = order
-    started, started_cpu = time.perf_counter(), time.thread_time()
-    try:
-        job.batch = fetcher.fetch(job.keys, job.seed)
-    except BaseException as error:  # noqa: BLE001 - the user's, to be raised again at its batch
-        job.error = error
-    job.wall_s, job.cpu_s = time.perf_counter() - started, time.thread_time() - started_cpu
-    finished.put(job)
-    return True
-
-
-def _stop(threads: list[threading.Thread], waiting: queue.SimpleQueue) -> None:
-    with contextlib.suppress(queue.Empty):
-        while True:
-            waiting.get_nowait()
-    for _ in threads:
-        waiting.put(None)
-    deadline = time.monotonic() + _GRACE_S  # one that is inside torch at exit would abort
-    for thread in threads:
-        if thread is not threading.current_thread():
-            thread.join(max(0, deadline - time.monotonic()))
-    threads.clear()
+def _fetch(fetcher: Fetcher, keys: Any, seed: int, pins: bool, device: str | None) -> Any:
+    batch = fetcher.fetch(keys, torch.Generator().manual_seed(seed))
+    return pin_memory(batch, device) if pins else batch

@@ -1,100 +1,85 @@
-"""Shared memory that has no file name, so the system frees it however its processes end."""
+"""Blocks of shared memory that hold many tensors each."""
 
-import mmap
 import os
-import sys
 import tempfile
 import weakref
-from functools import cached_property
-from multiprocessing import reduction
-from multiprocessing.context import get_spawning_popen
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.multiprocessing import get_sharing_strategy
 
 ALIGNMENT = 64  # torch's own; some kernels round differently on other addresses
-_TOKEN_BYTES = 16
 
-_mapped: "weakref.WeakValueDictionary[tuple[bytes, bool], Block]" = weakref.WeakValueDictionary()
+_mapped: "weakref.WeakValueDictionary[int, SharedBlock]" = weakref.WeakValueDictionary()
 
 
-class Block(mmap.mmap):
-    """A mapping of one block. Writes to a `private` one stay in the process that makes them.
+class SharedBlock:
+    """One of torch's shared storages, so it travels between processes, and outlives its sender,
+    just as the tensors in it would have. Tensors and arrays made on it keep it alive."""
 
-    Tensors and arrays made on it keep it alive. It can be pickled for another process.
-    """
-
-    token: bytes
-    private: bool
-    descriptor: int  # -1 on Windows, where the token names the block
-
-    @classmethod
-    def create(cls, size: int) -> "Block":
-        token = os.urandom(_TOKEN_BYTES)
-        descriptor = -1 if sys.platform == "win32" else _nameless_file(size + _TOKEN_BYTES)
-        block = cls._map(token, size + _TOKEN_BYTES, descriptor, private=False)
-        block.put(size, token)
-        return block
+    def __init__(self, storage: torch.UntypedStorage, strategy: str) -> None:
+        self._storage, self.strategy = storage, strategy
+        self.address, self.size = storage.data_ptr(), storage.nbytes()
+        self.__array_interface__ = _array_interface(self.address, (self.size,), (1,), False)
+        _mapped[id(self)] = self
 
     @classmethod
-    def open(cls, token: bytes, length: int, descriptor: int, private: bool) -> "Block":
-        """Map another process's block, taking over `descriptor`."""
-        block = cls._map(token, length, descriptor, private)
-        # Asked for a mapping that is gone, Windows silently makes an empty one.
-        if block[-_TOKEN_BYTES:] != token:
-            raise OSError("shared memory was freed before this process could open it")
-        return block
+    def create(cls, size: int) -> "SharedBlock":
+        strategy = get_sharing_strategy()
+        if strategy == "file_descriptor":
+            return cls(nameless_storage(size), strategy)
+        return cls(torch.UntypedStorage._new_using_filename_cpu(size), strategy)
 
-    @classmethod
-    def _map(cls, token: bytes, length: int, descriptor: int, private: bool) -> "Block":
-        access = mmap.ACCESS_COPY if private else mmap.ACCESS_WRITE
-        if sys.platform == "win32":
-            block = cls(-1, length, f"torchpace-{token.hex()}", access)
+    def put(self, offset: int, contents: np.ndarray) -> None:
+        if self.strategy == "file_descriptor":
+            write_to(self._storage._get_shared_fd(), offset, contents)
         else:
-            block = cls(descriptor, length, access=access)
-            weakref.finalize(block, os.close, descriptor).atexit = False
-        block.token, block.private, block.descriptor = token, private, descriptor
-        return block
-
-    def private_view(self) -> "Block":
-        """What the block's other processes see of it, mapped afresh."""
-        descriptor = self.descriptor if self.descriptor < 0 else os.dup(self.descriptor)
-        return self.open(self.token, len(self), descriptor, private=True)
-
-    def put(self, offset: int, data: Any) -> None:
-        """Fill pages for the first time: twice as fast as faulting them in, and never SIGBUS."""
-        remaining = memoryview(data).cast("B")
-        if sys.platform == "win32":
-            self[offset : offset + len(remaining)] = remaining
-            return
-        while remaining:
-            written = os.pwrite(self.descriptor, remaining, offset)
-            remaining, offset = remaining[written:], offset + written
-
-    @cached_property
-    def address(self) -> int:
-        return np.frombuffer(self, np.uint8).ctypes.data
+            np.asarray(self)[offset : offset + contents.nbytes] = contents.reshape(-1)
 
     def storage(self) -> torch.UntypedStorage:
-        return torch.frombuffer(self, dtype=torch.uint8).untyped_storage()
+        return torch.from_numpy(np.asarray(self)).untyped_storage()
 
-    def holding_tensors(self) -> "Block":
-        """List this block among those that `tensor_blocks` gives."""
-        return _mapped.setdefault((self.token, self.private), self)
+    @property
+    def can_be_sent(self) -> bool:
+        """Under another sharing strategy, torch would move the block from under its tensors."""
+        return self.strategy == get_sharing_strategy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if popen := get_spawning_popen():
-            # The child opens it only later, and the caller may let go at once.
-            vars(popen).setdefault("_torchpace_blocks", []).append(self)
-        handle = None if sys.platform == "win32" else reduction.DupFd(self.descriptor)
-        return _receive, (self.token, len(self), handle, self.private)
+        return SharedBlock, (self._storage, self.strategy)
 
 
-def tensor_blocks() -> list[Block]:
-    """The blocks in which tensors of this process live, by address."""
-    return sorted(_mapped.values(), key=lambda block: block.address)
+def shared_blocks() -> list[SharedBlock]:
+    return list(_mapped.values())
+
+
+def nameless_file(size: int) -> int:
+    """Its descriptor. The system frees it however its processes end, and a memfd does not count
+    against /dev/shm, which containers limit to 64 MB."""
+    try:
+        descriptor = os.memfd_create("torchpace")
+    except (AttributeError, OSError):  # macOS, and sandboxes that refuse the call
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def nameless_storage(size: int) -> torch.UntypedStorage:
+    descriptor = nameless_file(size)
+    try:
+        return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def write_to(descriptor: int, offset: int, contents: Any) -> None:
+    """Fills new pages twice as fast as faulting them in does, and never with a SIGBUS."""
+    remaining = memoryview(contents).cast("B")
+    while remaining:
+        written = os.pwrite(descriptor, remaining, offset)
+        remaining, offset = remaining[written:], offset + written
 
 
 def aligned(size: Any) -> Any:
@@ -103,21 +88,12 @@ def aligned(size: Any) -> Any:
 
 def memory_at(address: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
     """A read-only view of bytes that the caller keeps alive."""
-    interface = {"data": (address, True), "shape": shape, "strides": strides, "typestr": "|u1"}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
+    interface = _array_interface(address, shape, strides, True)
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _receive(token: bytes, length: int, handle: Any, private: bool) -> Block:
-    block = Block.open(token, length, handle.detach() if handle else -1, private)
-    return _mapped.get((token, private), block)
-
-
-def _nameless_file(size: int) -> int:
-    # A memfd does not count against /dev/shm, which containers limit to 64 MB.
-    try:
-        descriptor = os.memfd_create("torchpace")
-    except (AttributeError, OSError):  # macOS, and sandboxes that refuse the call
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, size)
-    return descriptor
+def _array_interface(
+    address: int, shape: tuple[int, ...], strides: tuple[int, ...], read_only: bool
+) -> dict[str, object]:
+    memory = address, read_only
+    return {"data": memory, "shape": shape, "strides": strides, "typestr": "|u1", "version": 3}

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchpace.data.transfer.blocks import ALIGNMENT
 from torchpace.data.transfer.table import Layout, groups_of
 
 _Storage: Any = torch._C.StorageBase
@@ -85,19 +84,6 @@ class TensorMetadata:
             ):
                 named[storage] = list(found)
         return alone, named
-
-    def allocated_by_torch(self) -> np.ndarray:
-        """By storage: false where the memory may be a NumPy array's, which must stay linked."""
-        resizable = _column(_Storage.resizable, self.storages) > 0
-        # `torch.load` gives fixed storages too. Its allocations are aligned, and never touch.
-        order = np.argsort(self.addresses[~resizable])
-        addresses, sizes = self.addresses[~resizable][order], self.sizes[~resizable][order]
-        loaded = (
-            len(order) >= 32
-            and not (addresses % ALIGNMENT).any()
-            and (np.diff(addresses) > sizes[:-1]).all()
-        )
-        return resizable | loaded
 
 
 def _is_ordinary(tensors: list[Tensor]) -> np.ndarray:

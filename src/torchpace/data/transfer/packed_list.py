@@ -12,40 +12,17 @@ import torch
 
 from torchpace.data.transfer.table import Table
 
-_MOST_WATCHED = 1024
-
-
-class TensorSource:
-    """Makes a table's tensors on demand, and notices in-place edits of them."""
-
-    def __init__(self, table: Table, first_row: int) -> None:
-        self._table, self._first_row = table, first_row
-        self._watched: list[torch.Tensor] = []
-        self._edited = False
-
-    def __call__(self, number: int) -> torch.Tensor:
-        if len(self._watched) >= _MOST_WATCHED:
-            self.edited()
-        tensor = self._table.tensor(self._first_row + number)
-        self._watched.append(tensor)
-        return tensor
-
-    def edited(self) -> bool:
-        watched, self._watched = self._watched, []
-        self._edited |= any(not tensor.is_inference() and tensor._version for tensor in watched)
-        return self._edited
-
 
 class PackedList(UserList):
     """Indexing and iterating make items afresh; any other use builds the real list first.
 
-    A column is a range of the source's tensors, or the values themselves.
+    A column is a range of the table's tensors, or the values themselves.
     """
 
-    def __init__(self, source: TensorSource, columns: list[Sequence], of_tuples: bool) -> None:
-        self.source, self._of_tuples, self._length = source, of_tuples, len(columns[0])
+    def __init__(self, table: Table, columns: list[Sequence], of_tuples: bool) -> None:
+        self._of_tuples, self._length = of_tuples, len(columns[0])
         self._readers: list[Callable[[int], Any]] = [
-            _tensor_reader(source, column) if isinstance(column, range) else column.__getitem__
+            _tensor_reader(table, column) if isinstance(column, range) else column.__getitem__
             for column in columns
         ]
 
@@ -78,5 +55,5 @@ class PackedList(UserList):
     __copy__ = UserList.copy
 
 
-def _tensor_reader(source: TensorSource, numbers: range) -> Callable[[int], torch.Tensor]:
-    return lambda index: source(numbers[index])
+def _tensor_reader(table: Table, numbers: range) -> Callable[[int], torch.Tensor]:
+    return lambda index: table.tensor(numbers[index])

@@ -7,14 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
 from torchpace.boot.collector import no_collection
-from torchpace.data.transfer.blocks import Block, aligned, memory_at, tensor_blocks
+from torchpace.data.transfer.blocks import SharedBlock, aligned, memory_at, shared_blocks
 from torchpace.data.transfer.metadata import TensorMetadata
-from torchpace.data.transfer.sharing import recognise_shared_blocks
 from torchpace.data.transfer.table import NOT_PACKED, ROW, Table, groups_of
 
 _BLOCK_BYTES = 128 << 20  # the most that is ever held twice...
@@ -24,48 +22,27 @@ _SMALL_BYTES = 16 << 10
 _CAN_REPOINT_STORAGES = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 
 
-def pack(tensors: list[Tensor], *, private: bool) -> Table:
-    """Put `tensors` where other processes can map them.
-
-    In-place edits reach every process, as with torch's own sharing; or, if `private`, none.
-    """
+def pack(tensors: list[Tensor], *, lean: bool = False) -> Table:
+    """Put `tensors` where other processes can map them. `lean` is as in `Table`."""
     with no_collection():
-        packing = _Packing(tensors, private)
-        if private:
-            packing.reuse([block for block in tensor_blocks() if _is_as_others_see_it(block)])
-        else:
-            packing.reuse([block for block in tensor_blocks() if not block.private])
+        packing = _Packing(tensors, lean)
+        packing.reuse([block for block in shared_blocks() if block.can_be_sent])
         packing.add(np.flatnonzero(packing.block == NOT_PACKED))
         return packing.table()
 
 
-def compact(tensors: list[Tensor]) -> None:
-    """Move small tensors' data away from their reference counts, ahead of a fork.
-
-    A forked worker writes to the counts of all that it reads, and so copies the pages around them.
-    """
-    with no_collection():
-        packing = _Packing(tensors, private=True)
-        packing.reuse(tensor_blocks())
-        sizes = packing.metadata.sizes
-        chosen = (packing.block == NOT_PACKED) & packing.may_move & (sizes <= _SMALL_BYTES)
-        if sizes[chosen].sum() < psutil.virtual_memory().available / 2:  # they may be a file's
-            packing.add(np.flatnonzero(chosen))
-
-
 class _Packing:
-    def __init__(self, given: list[Tensor], private: bool) -> None:
-        self.given, self.private = given, private
+    def __init__(self, given: list[Tensor], lean: bool) -> None:
+        self.given, self.lean = given, lean
         self.metadata = metadata = TensorMetadata(given)
-        self.blocks: list[Block] = []
+        self.blocks: list[SharedBlock] = []
         self.block = np.full(len(metadata.sizes), NOT_PACKED)
         self.offset = np.zeros_like(metadata.sizes)
-        self.may_move = metadata.allocated_by_torch() if private else np.full(len(self.block), True)
 
-    def reuse(self, blocks: list[Block]) -> None:
+    def reuse(self, blocks: list[SharedBlock]) -> None:
         for block in blocks:
             offsets = self.metadata.addresses - block.address
-            inside = (offsets >= 0) & (offsets < len(block))
+            inside = (offsets >= 0) & (offsets < block.size)
             if inside.any():
                 self.block[inside], self.offset[inside] = len(self.blocks), offsets[inside]
                 self.blocks.append(block)
@@ -74,7 +51,7 @@ class _Packing:
         metadata = self.metadata
         storages = storages[np.lexsort((metadata.addresses[storages], metadata.sizes[storages]))]
         alone, named = metadata.holders(storages)
-        if not self.private and not _CAN_REPOINT_STORAGES:
+        if not _CAN_REPOINT_STORAGES:
             movable = alone | np.isin(storages, list(named))
             storages, alone = storages[movable], alone[movable]
         spans = aligned(metadata.sizes[storages])
@@ -109,33 +86,28 @@ class _Packing:
 
     def _fill_block(self, storages: np.ndarray, offsets: np.ndarray) -> None:
         addresses, sizes = self.metadata.addresses[storages], self.metadata.sizes[storages]
-        block = Block.create(int(offsets[-1] + aligned(sizes[-1])))
+        block = SharedBlock.create(int(offsets[-1] + aligned(sizes[-1])))
         for alike in groups_of(sizes):
             _copy_alike(addresses[alike], sizes.item(alike[0]), block, offsets.item(alike[0]))
-        if self.private:
-            block = block.private_view()
-        else:
-            recognise_shared_blocks()
         self.block[storages], self.offset[storages] = len(self.blocks), offsets
-        self.blocks.append(block.holding_tensors())
+        self.blocks.append(block)
 
     def _move(self, storages: np.ndarray, alone: np.ndarray, named: dict[int, list]) -> None:
         metadata = self.metadata
-        movable = self.may_move[storages]
-        owners = metadata.first[storages[alone & movable]]
-        table = Table(self.blocks, metadata.layouts, self._rows(owners), {}, lean=self.private)
+        owners = metadata.first[storages[alone]]
+        table = Table(self.blocks, metadata.layouts, self._rows(owners), {}, lean=self.lean)
         originals = map(metadata.tensors.__getitem__, owners.tolist())
         # Each Python object gets a new inside; the old one is freed whole, data and all.
         deque(map(torch._C._swap_tensor_impl, originals, table.tensors(np.arange(len(owners)))), 0)
         whole = self.blocks[self.block[storages[0]]].storage()
-        for storage in storages[~alone & movable].tolist():
+        for storage in storages[~alone].tolist():
             offset = self.offset.item(storage)
             copy = whole[offset : offset + metadata.sizes.item(storage)]
             if storage in named:
                 for tensor in named[storage]:
                     place = tensor.storage_offset(), tensor.shape, tensor.stride()
                     tensor.data = tensor.new().set_(copy, *place)
-            elif not self.private:
+            else:
                 metadata.storages[storage]._swap_data_ptr_(copy)
         for storage in storages.tolist():
             metadata.storages[storage] = None
@@ -143,7 +115,7 @@ class _Packing:
             libc.malloc_trim(0)
 
 
-def _copy_alike(addresses: np.ndarray, size: int, block: Block, offset: int) -> None:
+def _copy_alike(addresses: np.ndarray, size: int, block: SharedBlock, offset: int) -> None:
     """Copy storages of one size, in rising order of address, to consecutive aligned places."""
     span = aligned(size)
     if size > _SMALL_BYTES:
@@ -159,10 +131,3 @@ def _copy_alike(addresses: np.ndarray, size: int, block: Block, offset: int) -> 
         if span > size:
             stage = np.pad(stage, ((0, 0), (0, span - size)))
         block.put(offset + first * span, np.ascontiguousarray(stage))
-
-
-def _is_as_others_see_it(block: Block) -> bool:
-    if not block.private:
-        return True
-    view, step = block.private_view(), _STAGE_BYTES
-    return all(block[at : at + step] == view[at : at + step] for at in range(0, len(block), step))

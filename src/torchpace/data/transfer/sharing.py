@@ -5,45 +5,49 @@ in-place edits would no longer reach the other processes.
 """
 
 import functools
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-import torch
+from torch import UntypedStorage
+from torch._C import StorageBase  # type: ignore[attr-defined]
+from torch.multiprocessing.reductions import reduce_storage
 
-from torchpace.data.transfer.blocks import Block, tensor_blocks
+from torchpace.boot.patching import Order, Patcher
+from torchpace.data.transfer.blocks import SharedBlock, shared_blocks
 
 
 @functools.cache
 def recognise_shared_blocks() -> None:
-    storage_type: Any = torch.UntypedStorage
-    is_shared, share_memory = storage_type.is_shared, storage_type.share_memory_
-    reduce = ForkingPickler._extra_reducers[storage_type]  # type: ignore[attr-defined]
-
-    def is_shared_or_packed(storage: torch.UntypedStorage) -> bool:
-        return is_shared(storage) or _block_of(storage) is not None
-
-    def share_unless_packed(storage: torch.UntypedStorage, *args: Any, **kwargs: Any) -> Any:
-        return share_memory(storage, *args, **kwargs) if _block_of(storage) is None else storage
-
-    def reduce_in_place(storage: torch.UntypedStorage) -> Any:
-        block = _block_of(storage)
-        if block is None:
-            return reduce(storage)
-        return _storage_in, (block, storage.data_ptr() - block.address, storage.nbytes())
-
-    storage_type.is_shared, storage_type.share_memory_ = is_shared_or_packed, share_unless_packed
-    ForkingPickler.register(storage_type, reduce_in_place)
+    """For good, since the tensors stay in their blocks."""
+    patcher = Patcher(Order.RUNTIME, on_fault=lambda _: None)  # `around` reports none
+    patcher.around(UntypedStorage, "is_shared", _is_shared)
+    patcher.around(UntypedStorage, "share_memory_", _share_memory)
+    ForkingPickler.register(UntypedStorage, _reduce)
 
 
-def _block_of(storage: torch.UntypedStorage) -> Block | None:
-    if storage.device.type == "cpu":
-        address = storage.data_ptr()
-        for block in tensor_blocks():
-            if not block.private and 0 <= address - block.address < len(block):
-                return block
-    return None
+def _is_shared(stock: Callable[..., bool], storage: UntypedStorage) -> bool:
+    return stock(storage) or _block_of(storage) is not None
 
 
-def _storage_in(block: Block, offset: int, size: int) -> torch.UntypedStorage:
+def _share_memory(stock: Callable, storage: UntypedStorage, *args: Any, **kwargs: Any) -> Any:
+    return stock(storage, *args, **kwargs) if _block_of(storage) is None else storage
+
+
+def _reduce(storage: UntypedStorage) -> Any:
+    block = _block_of(storage)
+    if block is None or not block.can_be_sent:
+        return reduce_storage(storage)
+    return _storage_in, (block, storage.data_ptr() - block.address, storage.nbytes())
+
+
+def _block_of(storage: UntypedStorage) -> SharedBlock | None:
+    if storage.device.type != "cpu" or StorageBase.is_shared(storage):  # a block's own storage
+        return None
+    address = storage.data_ptr()
+    return next((one for one in shared_blocks() if 0 <= address - one.address < one.size), None)
+
+
+def _storage_in(block: SharedBlock, offset: int, size: int) -> UntypedStorage:
     recognise_shared_blocks()
-    return block.holding_tensors().storage()[offset : offset + size]
+    return block.storage()[offset : offset + size]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from torchpace.data.transfer.blocks import Block
+from torchpace.data.transfer.blocks import SharedBlock
+from torchpace.data.transfer.sharing import recognise_shared_blocks
 
 ROW = np.dtype([("block", "i4"), ("layout", "i4"), ("offset", "i8"), ("start", "i8")])
 NOT_PACKED = -1
@@ -31,13 +32,20 @@ class Layout(NamedTuple):
 class Table:
     """Row i says where tensor i is: `offset` of its storage in a block, `start` in that storage."""
 
-    blocks: list[Block]
+    blocks: list[SharedBlock]
     layouts: list[Layout]
     rows: np.ndarray
     others: dict[int, torch.Tensor]  # those that are left to torch's own sharing, by row
     lean: bool = False  # make tensors half as fast, without an array object behind each
     _makers: dict[tuple[int, int], Callable] = field(default_factory=dict)
     _aliased: dict[tuple[int, int, int], torch.UntypedStorage] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.blocks:
+            recognise_shared_blocks()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.blocks, self.layouts, self.rows, self.others)
 
     def tensor(self, row: int) -> torch.Tensor:
         block, layout, offset, start = self.rows.item(row)
@@ -71,8 +79,9 @@ class Table:
         if dtype in NUMPY_DTYPES and layout.fills_storage() and not aliased and not self.lean:
             # The quickest way to a tensor with a storage of its own size.
             strides = (1, *(step * dtype.itemsize for step in stride))
+            starts = block.size - size + 1
             places: Any = np.ndarray(
-                (len(block) - size + 1, *shape), NUMPY_DTYPES[dtype], block, strides=strides
+                (starts, *shape), NUMPY_DTYPES[dtype], np.asarray(block), strides=strides
             )
             from_numpy = torch.from_numpy
             return lambda offset, _: from_numpy(places[offset, ...])

@@ -3,17 +3,13 @@
 import io
 import pickle
 import re
-import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import serialization
 
 from torchpace.boot.collector import no_collection
-from torchpace.speedups.engine.checks import require_eager
-from torchpace.speedups.engine.fallback import Unsupported
 
 _STORAGES = {
     "FloatStorage": torch.float32,
@@ -27,7 +23,10 @@ _STORAGES = {
     "ByteStorage": torch.uint8,
     "BoolStorage": torch.bool,
 }
-_NOT_PLAIN = "the file holds more than plain data and CPU tensors"
+
+
+class NotPlain(Exception):
+    """The file holds more than plain data and CPU tensors."""
 
 
 def _any_of(*opcodes: bytes) -> bytes:
@@ -66,34 +65,11 @@ _INSTRUCTIONS = [
 _SOME_INSTRUCTIONS = re.compile(b"(?:%s){1,1000}" % b"|".join(_INSTRUCTIONS), re.DOTALL)
 
 
-def load(
-    archive: Any,
-    map_location: Any,
-    pickle_module: Any,
-    pickle_file: str = "data.pkl",
-    overall_storage: Any = None,
-    **options: Any,
-) -> Any:
-    """Takes the arguments of `torch.serialization._load`."""
-    require_eager()
-    on_cpu = map_location is None or (
-        isinstance(map_location, (str, torch.device)) and str(map_location) == "cpu"
-    )
-    is_usual = (
-        pickle_module in (pickle, torch._weights_only_unpickler)
-        and overall_storage is None
-        and set(options) <= {"weights_only", "encoding"}
-        and not serialization._serialization_tls.skip_data
-        and serialization._package_registry[0][2] is serialization._cpu_deserialize
-        and archive.has_record("byteorder")
-        and archive.get_record("byteorder") == sys.byteorder.encode()
-    )
-    if not (on_cpu and is_usual):
-        raise Unsupported
-    index = archive.get_record(pickle_file)
+def load_plain(archive: Any, index: bytes) -> object:
+    """`archive` is torch's reader of the file, and `index` the pickle in it."""
     with no_collection():  # each would walk all that has been read so far
         _require_plain_instructions(index)
-        _rehearse(index)
+        _dry_run(index)
         return _read(index, archive)
 
 
@@ -102,10 +78,10 @@ def _require_plain_instructions(index: bytes) -> None:
     while found := _SOME_INSTRUCTIONS.match(index, place):
         place = found.end()
     if index[:2] != pickle.PROTO + b"\2" or index[place:] != pickle.STOP:
-        raise Unsupported(_NOT_PLAIN)
+        raise NotPlain
 
 
-def _rehearse(index: bytes) -> None:
+def _dry_run(index: bytes) -> None:
     """Read with inert stand-ins, which refuse any instruction that would act on a real tensor."""
     a_storage, a_tensor, unused = object(), object(), 0
 
@@ -114,23 +90,23 @@ def _rehearse(index: bytes) -> None:
         kind, dtype, key, location, count = saved
         is_usual = type(saved) is tuple and type(dtype) is torch.dtype and type(key) is str
         if not (is_usual and (kind, location) == ("storage", "cpu") and type(count) is int):
-            raise Unsupported(_NOT_PLAIN)
+            raise NotPlain
         unused += 1
         return a_storage
 
     def tensor(storage: Any, offset: Any, size: Any, stride: Any, grad: Any, hooks: Any) -> object:
         nonlocal unused
         if storage is not a_storage or type(hooks) is not OrderedDict or hooks:
-            raise Unsupported(_NOT_PLAIN)
+            raise NotPlain
         unused -= 1
         return a_tensor
 
     try:
         _Unpickler(index, storage, tensor).load()
     except (pickle.UnpicklingError, AttributeError, LookupError, TypeError, ValueError):
-        raise Unsupported(_NOT_PLAIN) from None
+        raise NotPlain from None
     if unused:
-        raise Unsupported(_NOT_PLAIN)
+        raise NotPlain
 
 
 def _read(index: bytes, archive: Any) -> Any:
@@ -170,5 +146,5 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in self.names:
-            raise Unsupported(_NOT_PLAIN)
+            raise NotPlain
         return self.names[module, name]
