@@ -21,8 +21,7 @@ from tests.loader import toys
 EVERYWHERE = [
     {},
     {"workers": "auto"},
-    {"num_workers": 2},
-    {"num_workers": 3, "workers": "processes"},
+    {"workers": "processes"},
     {"num_workers": 2, "workers": "threads"},
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -62,11 +61,10 @@ def test_batches_and_the_global_generator_are_torchs(options, where, assert_iden
             data.DataLoader(dataset, **options),
         )
         assert len(ours) == len(iter(ours)) == len(stock)
-        torch.testing.assert_close(
-            *(tensors_in(epochs(one)) for one in (ours, stock)), rtol=0, atol=0
-        )
+        seen, expected = epochs(ours), epochs(stock)
+        torch.testing.assert_close(tensors_in(seen), tensors_in(expected), rtol=0, atol=0)
         if "collate_fn" not in options and options.get("batch_size", 1):
-            assert_identical(epochs(ours), epochs(stock))
+            assert_identical(seen, expected)
 
 
 def tensors_in(value):

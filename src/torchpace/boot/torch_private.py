@@ -37,12 +37,31 @@ PLACES = {
     "is_functional_tensor": "torch:_is_functional_tensor",
     # Loaders
     "BaseLoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
+    "DatasetKind": "torch.utils.data:_DatasetKind",
+    "InProcessLoaderIterator": "torch.utils.data.dataloader:_SingleProcessDataLoaderIter",
     "IterableFetcher": "torch.utils.data._utils.fetch:_IterableDatasetFetcher",
     "MapFetcher": "torch.utils.data._utils.fetch:_MapDatasetFetcher",
     "WorkerLoaderIterator": "torch.utils.data.dataloader:_MultiProcessingDataLoaderIter",
     "collate_module": "torch.utils.data._utils.collate:",
+    "pin_batch": "torch.utils.data._utils.pin_memory:pin_memory",
     # Saving and sharing
     "user_safe_globals": "torch._weights_only_unpickler:_get_user_allowed_globals",
+    "StorageBase": "torch._C:StorageBase",
+    "cpu_deserializer": "torch.serialization:_cpu_deserialize",
+    "deserializers": "torch.serialization:_package_registry",
+    "dispatch_keys_as_number": "torch._C:DispatchKeySet.raw_repr",
+    "load_archive": "torch.serialization:_load",
+    "new_named_storage": "torch:UntypedStorage._new_using_filename_cpu",
+    "serialization_state": "torch.serialization:_serialization_tls",
+    "storage_descriptor": "torch:UntypedStorage._get_shared_fd",
+    "storage_from_descriptor": "torch:UntypedStorage._new_shared_fd_cpu",
+    "storage_pointer": "torch:UntypedStorage._cdata.__get__",
+    "storage_use_count": "torch._C:_storage_Use_Count",
+    "swap_storage_data": "torch:UntypedStorage._swap_data_ptr_",
+    "swap_tensor_impl": "torch._C:_swap_tensor_impl",
+    "tensor_use_count": "torch:Tensor._use_count",
+    "view_base": "torch:Tensor._base.__get__",
+    "weights_only_unpickler": "torch._weights_only_unpickler:",
     # Operators and optimizers
     "foreach_mul_": "torch:_foreach_mul_",
     "has_amx": "torch.cpu:_is_amx_tile_supported",
@@ -71,6 +90,7 @@ DECORATORS = "torch.utils._contextlib"
 DYNAMO = "torch._dynamo"
 FETCH = "torch.utils.data._utils.fetch"
 MODULE_CALL = "_call_impl"
+REBUILD_TENSOR = ("torch._utils", "_rebuild_tensor_v2")  # in a pickle
 TENSOR_METHODS = "torch._tensor"
 TRACEBACKS = "torch.utils._traceback"
 WORKER_LOOP = "_worker_loop"
@@ -131,3 +151,7 @@ def sets_grad_mode(step: object) -> bool:
 
 def category_count(categorical: Any) -> int:
     return categorical._num_events
+
+
+def set_backward_hooks(tensor: Any, hooks: object) -> None:
+    tensor._backward_hooks = hooks

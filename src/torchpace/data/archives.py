@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from torchpace.boot import torch_private
 from torchpace.boot.collector import no_collection
 
 _STORAGES = {
@@ -125,7 +126,8 @@ def _read(index: bytes, archive: Any) -> Any:
 
     def tensor(stored: Any, offset: Any, size: Any, stride: Any, grad: Any, hooks: Any) -> Any:
         made = torch.empty(0, dtype=stored[1], device=cpu).set_(stored[0], offset, size, stride)
-        made.requires_grad, made._backward_hooks = grad, hooks
+        made.requires_grad = grad
+        torch_private.set_backward_hooks(made, hooks)
         return made
 
     return _Unpickler(index, storage, tensor).load()
@@ -139,7 +141,7 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BufferedReader(io.BytesIO(index), 1 << 20))
         self.persistent_load = storage  # type: ignore[method-assign]
         self.names = {
-            ("torch._utils", "_rebuild_tensor_v2"): tensor,
+            torch_private.REBUILD_TENSOR: tensor,
             ("collections", "OrderedDict"): OrderedDict,
             **{("torch", name): dtype for name, dtype in _STORAGES.items()},
         }

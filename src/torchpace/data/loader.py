@@ -2,14 +2,13 @@
 
 import copy
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from types import ModuleType
 from typing import Any, TypeVar, get_args
 
 import torch
 from torch.utils import data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from torchpace.boot.imports import when_imported
 from torchpace.boot.patching import Order, Patcher
@@ -131,11 +130,11 @@ class DataLoader(data.DataLoader[Sample]):
             value = value.as_collate_fn()
         super().__setattr__(name, value)
 
-    def _get_iterator(self) -> _BaseDataLoaderIter:
+    def _get_iterator(self) -> Any:
         return _new_iterator(self)
 
 
-def iterate(loader: data.DataLoader) -> _BaseDataLoaderIter:
+def iterate(loader: data.DataLoader) -> Iterator[Any]:
     """An epoch of one of torch's loaders, as ours would run it with `workers="auto"`."""
     ours = collation_of(loader.collate_fn)
     twin = copy.copy(loader)
@@ -149,7 +148,7 @@ def iterate(loader: data.DataLoader) -> _BaseDataLoaderIter:
     return _new_iterator(twin)
 
 
-def _new_iterator(loader: data.DataLoader) -> _BaseDataLoaderIter:
+def _new_iterator(loader: data.DataLoader) -> Iterator[Any]:
     kind = _iterator_type(loader)
     if kind is AutoscalingIterator:
         return AutoscalingIterator(loader, _autoscaler_of(loader))
@@ -158,7 +157,7 @@ def _new_iterator(loader: data.DataLoader) -> _BaseDataLoaderIter:
     return kind(loader)
 
 
-def _iterator_type(loader: data.DataLoader) -> type[_BaseDataLoaderIter]:
+def _iterator_type(loader: data.DataLoader) -> type:
     workers = collation_of(loader.collate_fn).workers
     if loader.num_workers == 0:
         return InProcessIterator

@@ -22,8 +22,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from torch.utils.data._utils import collate as collate_module
+from torch.utils.data import default_collate
 
+from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
@@ -31,7 +32,7 @@ _FEWEST_SAMPLES = 16
 
 
 def _example() -> object:
-    return collate_module.default_collate(
+    return default_collate(
         [
             {"numbers": (n, n / 3, n > 1, np.float32(n)), "ids": [n, 1, 2], "row": np.full(3, n)}
             for n in range(_FEWEST_SAMPLES)
@@ -43,6 +44,7 @@ def _example() -> object:
 def install(speedup: Speedup) -> None:
     from torchpace.data.fetching.collate import collation_is_stock, quick_collate
 
+    collate_module = torch_private.collate_module
     stock_map = collate_module.default_collate_fn_map
     otherwise = partial(collate_module.collate, collate_fn_map=stock_map)
 

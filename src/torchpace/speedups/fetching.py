@@ -25,8 +25,8 @@ from typing import Any
 
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, default_collate
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
+from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
@@ -49,7 +49,7 @@ def install(speedup: Speedup) -> None:
             return stock(fetcher, possibly_batched_index)
         return attempt(stock, fetcher, possibly_batched_index)
 
-    speedup.around(_MapDatasetFetcher, "fetch", fetch)
+    speedup.around(torch_private.MapFetcher, "fetch", fetch)
 
 
 def _gathered(fetcher: Any, keys: Any) -> Any:
@@ -57,18 +57,21 @@ def _gathered(fetcher: Any, keys: Any) -> Any:
     from torchpace.data.fetching.exact import ExactReader
     from torchpace.data.fetching.gather import NotGatherable, columns_of, gather, leaves_of
 
-    if "_torchpace_read" not in vars(fetcher):
-        fetcher._torchpace_read = ExactReader()
+    if "_torchpace_reader" not in vars(fetcher):
         is_table = columns_of(next(leaves_of(fetcher.dataset)))
-        fetcher._torchpace_fewest = _FEWEST_ROWS if is_table else _FEWEST_IMAGES
+        vars(fetcher)["_torchpace_reader"] = (
+            ExactReader(),
+            _FEWEST_ROWS if is_table else _FEWEST_IMAGES,
+        )
+    read, fewest = vars(fetcher)["_torchpace_reader"]
     if (
         fetcher.auto_collation
         and fetcher.collate_fn is default_collate
         and type(keys) is list
-        and len(keys) >= fetcher._torchpace_fewest
+        and len(keys) >= fewest
         and collation_is_stock()
     ):
         with contextlib.suppress(NotGatherable):
-            return gather(fetcher.dataset, keys, fetcher._torchpace_read)
-    fetcher._torchpace_fell_back = True
+            return gather(fetcher.dataset, keys, read)
+    vars(fetcher)["_torchpace_fell_back"] = True
     raise Unsupported

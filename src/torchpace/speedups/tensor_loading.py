@@ -29,8 +29,8 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch import serialization
 
+from torchpace.boot import torch_private
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
@@ -48,7 +48,7 @@ def _example() -> object:
 
 @register("tensor-loading", Exactness.IDENTICAL, example=_example)
 def install(speedup: Speedup) -> None:
-    speedup.replace(serialization, "_load", _load)
+    speedup.replace(*torch_private.place("load_archive"), _load)
 
 
 def _load(
@@ -66,11 +66,11 @@ def _load(
         isinstance(map_location, (str, torch.device)) and str(map_location) == "cpu"
     )
     is_usual = (
-        pickle_module in (pickle, torch._weights_only_unpickler)
+        pickle_module in (pickle, torch_private.weights_only_unpickler)
         and overall_storage is None
         and set(options) <= {"weights_only", "encoding"}
-        and not serialization._serialization_tls.skip_data
-        and serialization._package_registry[0][2] is serialization._cpu_deserialize
+        and not torch_private.serialization_state.skip_data
+        and torch_private.deserializers[0][2] is torch_private.cpu_deserializer
         and archive.has_record("byteorder")
         and archive.get_record("byteorder") == sys.byteorder.encode()
     )

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import collate as stock
 
+from torchpace.boot import torch_private
+
+stock = torch_private.collate_module
 _NUMBERS: dict[type, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _NUMBERS |= {kind: kind for kind in (np.int64, np.int32, np.uint8, np.float32, np.float64)}
 _SMALL_ARRAY_BYTES = 16 << 10
@@ -27,8 +29,7 @@ _STOCK_MAP = {
 def collation_is_stock() -> bool:
     """Users may extend torch's table of types, or send new tensors to another device."""
     return (
-        stock.default_collate_fn_map == _STOCK_MAP
-        and not torch._C._is_torch_function_mode_enabled()
+        stock.default_collate_fn_map == _STOCK_MAP and not torch_private.is_function_mode_enabled()
     )
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import psutil
 import torch
 from torch.utils import data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from torchpace.boot import torch_private
 from torchpace.data.loading.autoscaler import WorkerAutoscaler
 from torchpace.data.loading.processes import ProcessIterator, WorkerFetcher
 from torchpace.data.loading.seeds import batch_seeds, seed_global_generators
@@ -19,7 +19,7 @@ _REVIEW_EVERY_S = 0.05
 _SPARE_BYTES = 128 << 20  # for a worker's batches, and the pages that it has yet to touch
 
 
-class AutoscalingIterator(_BaseDataLoaderIter):
+class AutoscalingIterator(torch_private.BaseLoaderIterator):
     def __init__(self, loader: data.DataLoader, autoscaler: WorkerAutoscaler) -> None:
         super().__init__(loader)
         self._autoscaler = autoscaler
@@ -35,7 +35,7 @@ class AutoscalingIterator(_BaseDataLoaderIter):
     def _reset(self, loader: data.DataLoader, first_iter: bool = False) -> None:
         super()._reset(loader, first_iter)
         self._tasks.keys, self._tasks.is_paused, self._returned_at = self._sampler_iter, False, 0.0
-        self._workers._reset(self._loader)
+        self._workers.begin_epoch(self._loader)
 
     def _start_workers(self) -> None:
         self._tasks.is_paused = False
@@ -48,11 +48,11 @@ class AutoscalingIterator(_BaseDataLoaderIter):
         if self._returned_at:
             self._autoscaler.note_step(time.perf_counter() - self._returned_at)
         try:
-            batch, wall_s, cpu_s = self._workers._next_data()
+            batch, wall_s, cpu_s = self._workers.next_batch()
         except StopIteration:
             if not self._tasks.is_paused:
                 raise
-            self._workers._shutdown_workers()
+            self._workers.close()
             self._start_workers()
             return self._next_data()
         now = time.perf_counter()
@@ -69,19 +69,19 @@ class AutoscalingIterator(_BaseDataLoaderIter):
     def _batches_left(self) -> int:
         """Those not yet handed out. Without a length, as many again as there have been."""
         try:
-            return len(self) - self._num_yielded - self._workers._tasks_outstanding
+            return len(self) - self._num_yielded - self._workers.batches_under_way
         except (TypeError, NotImplementedError):
             return self._num_yielded
 
     def _most_that_fit(self) -> int:
         """Workers like the first, within half of the memory that is free."""
-        processes = self._workers._workers
+        pids = self._workers.pids
         try:
-            each_bytes = psutil.Process(processes[0].pid).memory_full_info().uss
+            each_bytes = psutil.Process(pids[0]).memory_full_info().uss
             free_bytes = psutil.virtual_memory().available
         except (psutil.Error, OSError):
-            return 2 * len(processes)
-        return len(processes) + free_bytes // 2 // (each_bytes + _SPARE_BYTES)
+            return 2 * len(pids)
+        return len(pids) + free_bytes // 2 // (each_bytes + _SPARE_BYTES)
 
 
 class _Tasks:

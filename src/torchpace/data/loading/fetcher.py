@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
+from torchpace.boot.training import register_fetcher
 from torchpace.data.fetching.folders import is_image_folder, read_folder
 from torchpace.data.fetching.gather import (
     NotGatherable,
@@ -24,6 +25,7 @@ from torchpace.data.loading.collation import collation_of, transformed
 from torchpace.vision.batched import BatchedTransform, batched
 
 
+@register_fetcher
 class Fetcher:
     """Stands where torch's `_MapDatasetFetcher` would, and like it serves one epoch."""
 
@@ -92,6 +94,6 @@ def only_reads_memory(loader: data.DataLoader) -> bool:
     collation, leaves = collation_of(loader.collate_fn), list(leaves_of(loader.dataset))
     if collation.batch_transform is not None or not collation.is_default:
         return False
-    if Fetcher(loader.dataset, loader._auto_collation, collation).may_gather:
+    if Fetcher(loader.dataset, loader.batch_sampler is not None, collation).may_gather:
         return not any(map(is_image_folder, leaves))
     return all(getter_of(leaf) and only_looks_up(leaf) for leaf in leaves)

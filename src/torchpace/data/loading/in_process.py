@@ -3,16 +3,16 @@
 import copy
 from typing import Any
 
-import torch
 from torch.utils import data
 from torch.utils.data import dataloader
 
+from torchpace.boot import torch_private
 from torchpace.data.loading.fetcher import Fetcher, is_stream
 
-_Base = dataloader._BaseDataLoaderIter
+_Base = torch_private.BaseLoaderIterator
 
 
-class InProcessIterator(dataloader._SingleProcessDataLoaderIter):
+class InProcessIterator(torch_private.InProcessLoaderIterator):
     def __init__(self, loader: data.DataLoader) -> None:
         if loader.num_workers:  # "auto", with nothing for workers to do
             loader = copy.copy(loader)
@@ -25,7 +25,7 @@ class InProcessIterator(dataloader._SingleProcessDataLoaderIter):
     def __next__(self) -> Any:
         # torch's opens a profiler range, which costs as much as a small batch.
         is_watched = _Base.__next__.__code__.co_filename != dataloader.__file__
-        if is_watched or self._is_stream or torch.autograd._profiler_enabled():
+        if is_watched or self._is_stream or torch_private.is_profiler_enabled():
             return super().__next__()
         batch = self._next_data()
         self._num_yielded += 1

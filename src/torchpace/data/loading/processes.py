@@ -11,10 +11,11 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from torch.utils import data
-from torch.utils.data import dataloader
 
+from torchpace.boot import torch_private
 from torchpace.data.fetching.collate import stack_in_private_memory
 from torchpace.data.loading.fetcher import Fetcher, is_stream
+from torchpace.data.loading.seeds import make_first_seeding_quick
 from torchpace.data.transfer.batches import pickle_batch
 from torchpace.data.transfer.dataset_pickler import DatasetPickler, SharedParts
 from torchpace.data.transfer.pickler import Call
@@ -40,7 +41,7 @@ class WorkerFetcher:
         return self.fetcher.fetch(keys)
 
 
-class ProcessIterator(dataloader._MultiProcessingDataLoaderIter):
+class ProcessIterator(torch_private.WorkerLoaderIterator):
     _shutdown = True  # torch's `__del__` reads it, also when `__init__` has failed
 
     def __init__(
@@ -49,10 +50,29 @@ class ProcessIterator(dataloader._MultiProcessingDataLoaderIter):
         context = loader.multiprocessing_context or multiprocessing.get_context()
         if context.get_start_method() == "fork" and not is_stream(loader.dataset):
             # This loads any kernels that it needs, once and not in every worker of every epoch.
-            Fetcher(loader.dataset, loader._auto_collation, loader.collate_fn)
+            Fetcher(loader.dataset, loader.batch_sampler is not None, loader.collate_fn)
         twin = copy.copy(loader)
         twin.multiprocessing_context = _Context(context, fetcher_type)
         super().__init__(twin)
+
+    # For an iterator that runs this one inside it, unseen by whoever watches `__next__`.
+
+    @property
+    def pids(self) -> list[int]:
+        return [worker.pid for worker in self._workers]
+
+    @property
+    def batches_under_way(self) -> int:
+        return self._tasks_outstanding
+
+    def begin_epoch(self, loader: data.DataLoader) -> None:
+        self._reset(loader)
+
+    def next_batch(self) -> Any:
+        return self._next_data()
+
+    def close(self) -> None:
+        self._shutdown_workers()
 
 
 class _Context(BaseContext):
@@ -86,14 +106,15 @@ class _Worker:
 
     def __call__(self) -> None:
         gc.freeze()  # a collection would write to every page that we share with the parent
+        make_first_seeding_quick()
         stack_in_private_memory()
         # The loop takes this name from the package. A loader inside the dataset does not.
-        vars(data)["_DatasetKind"] = _dataset_kind(self._fetcher_type)
+        setattr(*torch_private.place("DatasetKind"), _dataset_kind(self._fetcher_type))
         self._loop(*self._arguments)
 
 
 def _dataset_kind(fetcher_type: type[WorkerFetcher]) -> type:
-    stock = dataloader._DatasetKind
+    stock = torch_private.DatasetKind
 
     class DatasetKind(stock):  # type: ignore[misc, valid-type]
         @staticmethod

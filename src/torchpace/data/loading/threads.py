@@ -9,14 +9,13 @@ from typing import Any
 import threadpoolctl
 import torch
 from torch.utils import data
-from torch.utils.data._utils.pin_memory import pin_memory
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from torchpace.boot import torch_private
 from torchpace.data.loading.fetcher import Fetcher
 from torchpace.data.loading.seeds import batch_seeds
 
 
-class ThreadIterator(_BaseDataLoaderIter):
+class ThreadIterator(torch_private.BaseLoaderIterator):
     def __init__(self, loader: data.DataLoader) -> None:
         self._pending: deque[futures.Future] = deque()
         super().__init__(loader)
@@ -82,4 +81,4 @@ def _set_up_thread(openmp: threadpoolctl.ThreadpoolController, device: int | Non
 
 def _fetch(fetcher: Fetcher, keys: Any, seed: int, pins: bool, device: str | None) -> Any:
     batch = fetcher.fetch(keys, torch.Generator().manual_seed(seed))
-    return pin_memory(batch, device) if pins else batch
+    return torch_private.pin_batch(batch, device) if pins else batch

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch.multiprocessing import get_sharing_strategy, reductions
 
+from torchpace.boot import torch_private
 from torchpace.data.transfer.blocks import memory_at, nameless_storage, write_to
 
 _LARGEST_INLINE_BYTES = 256 << 10
@@ -36,7 +37,9 @@ class _BatchPickler(ForkingPickler):
         if get_sharing_strategy() != "file_descriptor":
             return NotImplemented
         copy = nameless_storage(size)
-        write_to(copy._get_shared_fd(), 0, memory_at(value.data_ptr(), (size,), (1,)))
+        write_to(
+            torch_private.storage_descriptor(copy), 0, memory_at(value.data_ptr(), (size,), (1,))
+        )
         return reductions.reduce_storage(copy)
 
 

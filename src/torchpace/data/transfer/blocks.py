@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch.multiprocessing import get_sharing_strategy
 
+from torchpace.boot import torch_private
+
 ALIGNMENT = 64  # torch's own; some kernels round differently on other addresses
 
 _mapped: "weakref.WeakValueDictionary[int, SharedBlock]" = weakref.WeakValueDictionary()
@@ -30,11 +32,11 @@ class SharedBlock:
         strategy = get_sharing_strategy()
         if strategy == "file_descriptor":
             return cls(nameless_storage(size), strategy)
-        return cls(torch.UntypedStorage._new_using_filename_cpu(size), strategy)
+        return cls(torch_private.new_named_storage(size), strategy)
 
     def put(self, offset: int, contents: np.ndarray) -> None:
         if self.strategy == "file_descriptor":
-            write_to(self._storage._get_shared_fd(), offset, contents)
+            write_to(torch_private.storage_descriptor(self._storage), offset, contents)
         else:
             np.asarray(self)[offset : offset + contents.nbytes] = contents.reshape(-1)
 
@@ -69,7 +71,7 @@ def nameless_file(size: int) -> int:
 def nameless_storage(size: int) -> torch.UntypedStorage:
     descriptor = nameless_file(size)
     try:
-        return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)
+        return torch_private.storage_from_descriptor(descriptor, size)
     finally:
         os.close(descriptor)
 

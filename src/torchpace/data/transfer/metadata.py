@@ -3,16 +3,17 @@
 import ctypes
 import itertools
 from collections.abc import Callable, Iterable
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchpace.boot import torch_private
 from torchpace.data.transfer.table import Layout, groups_of
 
-_Storage: Any = torch._C.StorageBase
+_Storage = torch_private.StorageBase
 
 
 def _count_after_vtable(storage: int) -> int:
@@ -20,7 +21,7 @@ def _count_after_vtable(storage: int) -> int:
     return ctypes.c_uint32.from_address(storage + ctypes.sizeof(ctypes.c_void_p)).value
 
 
-_use_count = getattr(torch._C, "_storage_Use_Count", _count_after_vtable)
+_use_count = getattr(torch_private, "storage_use_count", _count_after_vtable)
 
 
 class TensorMetadata:
@@ -66,17 +67,17 @@ class TensorMetadata:
         """Which of `storages` belong to one tensor alone; and, for each of the others whose every
         holder we can name, those tensors. A view's base holds its storage too."""
         objects = [self.storages[storage] for storage in storages.tolist()]
-        pointers = list(map(attrgetter("_cdata"), objects))
+        pointers = list(map(torch_private.storage_pointer, objects))
         counts = _column(_use_count, pointers) - 1  # one is the Python object's
         owners = [self.tensors[tensor] for tensor in self.first[storages].tolist()]
-        alone = (counts == 1) & (_column(methodcaller("_use_count"), owners) == 1)
+        alone = (counts == 1) & (_column(torch_private.tensor_use_count, owners) == 1)
         expected = dict(zip(storages[~alone].tolist(), counts[~alone].tolist()))
         named = {}
         candidates = np.flatnonzero(np.isin(self.storage, storages[~alone]))
         for group in groups_of(self.storage[candidates]):
             storage = self.storage.item(candidates[group[0]])
             views = [self.tensors[tensor] for tensor in candidates[group].tolist()]
-            bases = [base for view in views if (base := view._base) is not None]
+            bases = [base for view in views if (base := torch_private.view_base(view)) is not None]
             found = {id(tensor): tensor for tensor in views + bases}.values()
             if len(found) == expected[storage] and all(
                 type(tensor) is Tensor and tensor.untyped_storage() is self.storages[storage]
@@ -89,8 +90,8 @@ class TensorMetadata:
 def _is_ordinary(tensors: list[Tensor]) -> np.ndarray:
     # One number tells device, layout, quantisation, nesting and lazy conjugation.
     def keys(tensors: Iterable[Tensor]) -> np.ndarray:
-        key_sets = map(torch._C._dispatch_keys, tensors)
-        return np.fromiter(map(torch._C.DispatchKeySet.raw_repr, key_sets), np.uint64)
+        key_sets = map(torch_private.dispatch_keys, tensors)
+        return np.fromiter(map(torch_private.dispatch_keys_as_number, key_sets), np.uint64)
 
     examples = [torch.inference_mode(mode)(torch.empty)(1, device="cpu") for mode in (False, True)]
     no_grad = _column(attrgetter("requires_grad"), tensors) == 0

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from torchpace.boot import torch_private
 from torchpace.boot.collector import no_collection
 from torchpace.data.transfer.blocks import SharedBlock, aligned, memory_at, shared_blocks
 from torchpace.data.transfer.metadata import TensorMetadata
@@ -19,7 +19,7 @@ _BLOCK_BYTES = 128 << 20  # the most that is ever held twice...
 _MOST_BLOCKS = 32  # ...unless it would take more open files than this
 _STAGE_BYTES = 256 << 10
 _SMALL_BYTES = 16 << 10
-_CAN_REPOINT_STORAGES = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+_CAN_REPOINT_STORAGES = hasattr(torch_private, "swap_storage_data")
 
 
 def pack(tensors: list[Tensor], *, lean: bool = False) -> Table:
@@ -98,7 +98,9 @@ class _Packing:
         table = Table(self.blocks, metadata.layouts, self._rows(owners), {}, lean=self.lean)
         originals = map(metadata.tensors.__getitem__, owners.tolist())
         # Each Python object gets a new inside; the old one is freed whole, data and all.
-        deque(map(torch._C._swap_tensor_impl, originals, table.tensors(np.arange(len(owners)))), 0)
+        copies = table.tensors(np.arange(len(owners)))
+        deque(map(torch_private.swap_tensor_impl, originals, copies), 0)
+        del copies
         whole = self.blocks[self.block[storages[0]]].storage()
         for storage in storages[~alone].tolist():
             offset = self.offset.item(storage)
@@ -108,7 +110,7 @@ class _Packing:
                     place = tensor.storage_offset(), tensor.shape, tensor.stride()
                     tensor.data = tensor.new().set_(copy, *place)
             else:
-                metadata.storages[storage]._swap_data_ptr_(copy)
+                torch_private.swap_storage_data(metadata.storages[storage], copy)
         for storage in storages.tolist():
             metadata.storages[storage] = None
         if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):

@@ -10,9 +10,9 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from torch import UntypedStorage
-from torch._C import StorageBase  # type: ignore[attr-defined]
 from torch.multiprocessing.reductions import reduce_storage
 
+from torchpace.boot import torch_private
 from torchpace.boot.patching import Order, Patcher
 from torchpace.data.transfer.blocks import SharedBlock, shared_blocks
 
@@ -42,7 +42,8 @@ def _reduce(storage: UntypedStorage) -> Any:
 
 
 def _block_of(storage: UntypedStorage) -> SharedBlock | None:
-    if storage.device.type != "cpu" or StorageBase.is_shared(storage):  # a block's own storage
+    """None also for a block's own storage, which torch knows to be shared."""
+    if storage.device.type != "cpu" or torch_private.StorageBase.is_shared(storage):
         return None
     address = storage.data_ptr()
     return next((one for one in shared_blocks() if 0 <= address - one.address < one.size), None)
