@@ -1,6 +1,5 @@
 """How many workers a loader needs, from what its batches and the steps between them cost."""
 
-import math
 import statistics
 import time
 from collections import deque

@@ -1,9 +1,7 @@
 """What a change's `apply` is handed: the patcher, with torch and all that needs torch."""
 
-import copy
 import inspect
 import traceback
-import weakref
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -16,8 +14,6 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.tune.applying.cached_dataset import SampleCaches
 from torchpace.tune.applying.loss_scaling import LossScaler
 from torchpace.tune.applying.models import Wrap, wrap_models
-
-_kept: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
 class PlanPatcher(Speedup):
@@ -65,17 +61,12 @@ class PlanPatcher(Speedup):
         return SampleCaches(self, capacity_bytes)
 
     def iterate_in_batches(self, loader: DataLoader) -> Iterator[object]:
+        from torchpace.data.loader import iterate
         from torchpace.data.loading.collation import Collation
-        from torchpace.data.loading.iterator import Epoch, Rest, Unset
 
         if isinstance(loader.collate_fn, Collation):  # it is ours already
             raise Unsupported
-        if loader not in _kept or _kept[loader][1].collate_fn is not loader.collate_fn:
-            _kept[loader] = Rest(), Collation(loader.collate_fn, None, "auto")
-        twin, (rest, collation) = copy.copy(loader), _kept[loader]
-        vars(twin).update(_torchpace_rest=rest, collate_fn=collation, num_workers=Unset(0))
-        vars(twin).update(persistent_workers=False, timeout=0)
-        return Epoch(twin)
+        return iterate(loader)
 
     def fix_threads(self, count: int) -> None:
         def set_planned(stock: Function, theirs: int) -> None:
