@@ -1,8 +1,10 @@
 """Interrupts jobs at random moments, two at a time in one folder: `faults.py [TRIES [SEED]]`.
 
 Linux only. It runs in a mount namespace of its own, with a 16 MB /dev/shm and a nearly full disk
-for some recordings. It fails on a hang, an orphan, leaked shared memory, a damaged file of the
-user's, an unreadable recording or a traceback of the launcher's.
+for some recordings. It fails on a hang, a damaged file of the user's, an unreadable recording, a
+traceback of the launcher's, or something of ours that is left: a process, a temporary folder, or
+OpenMP's file in /dev/shm. A script's own ranks and shared memory may outlive it, as under python;
+nothing of a trial's may.
 """
 
 import contextlib
@@ -58,6 +60,14 @@ def members(name):
     return found
 
 
+def is_the_scripts_child(process):
+    """A forked rank or worker has the script's words; a spawned one, multiprocessing's."""
+    with contextlib.suppress(psutil.Error):
+        words = process.cmdline()
+        return words[1:2] == ["job.py"] or "--multiprocessing-fork" in words
+    return False
+
+
 def strike(one, launcher):
     if one.victim == "us":
         return launcher.send_signal(one.signal)
@@ -81,7 +91,7 @@ def attempt(one, folder):
         launcher = subprocess.Popen(
             command,
             cwd=folder,
-            env={**os.environ, MARK: one.name},
+            env={**os.environ, MARK: one.name, "TMPDIR": str(folder.parent / "tmp")},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -95,6 +105,10 @@ def attempt(one, folder):
         launcher.wait(HANG_S)
     except subprocess.TimeoutExpired:
         faults.append("hang")
+    if one.verb != "tune":
+        for process in filter(is_the_scripts_child, members(one.name)):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
     until = time.monotonic() + ORPHAN_S
     while (left := members(one.name)) and time.monotonic() < until:
         time.sleep(0.1)
@@ -105,7 +119,7 @@ def attempt(one, folder):
     checkpoint = folder / f"{one.name}.pt"
     if checkpoint.exists() and zipfile.ZipFile(checkpoint).testzip():
         faults.append("damaged checkpoint")
-    if "torchpace/cli/app.py" in log.read_text():
+    if "torchpace/cli/entry.py" in log.read_text():
         faults.append("traceback")
     return [f"{fault}\n{log.read_text()[-1500:]}" for fault in faults[:1]] + faults[1:]
 
@@ -114,7 +128,12 @@ def faults_of_folder(folder):
     faults = []
     for name in os.listdir("/dev/shm"):
         os.unlink(f"/dev/shm/{name}")
-        faults.append(f"leaked /dev/shm/{name}")
+        if not name.startswith(("torch_", "sem.mp-")):
+            faults.append(f"leaked /dev/shm/{name}")
+    for left in folder.parent.glob("tmp/torchpace-*"):
+        if not list(left.rglob(LAUNCH_FILE)):  # where `why` records when ./torchpace-runs is full
+            faults.append(f"leaked {left}")
+        shutil.rmtree(left)
     if (folder / "notes.txt").read_text() != "the user's":
         faults.append("damaged file")
     for launch in folder.rglob(LAUNCH_FILE):
@@ -130,6 +149,7 @@ def main(tries=100, seed=0):
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
         folder = Path(scratch, "work")
         (folder / "full").mkdir(parents=True)
+        Path(scratch, "tmp").mkdir()
         shutil.copy(Path(__file__).with_name("faulty_job.py"), folder / "job.py")
         (folder / "notes.txt").write_text("the user's")
         for size, place in (("16m", "/dev/shm"), ("24k", folder / "full")):

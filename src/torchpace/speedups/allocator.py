@@ -4,7 +4,8 @@
 
 glibc hands large freed blocks back to the system, and the next step pays a page fault for every
 4 KB of its activations and gradients. Here the pages of a freed tensor of 128 KB or more are kept,
-and later tensors of any size are cut from them.
+and later tensors of any size are cut from them. Tensors of 2 MB or more that are made in the
+course of a computation ask for transparent huge pages.
 
 Kept pages go back to the system as soon as the process would be a sixth larger than it has ever
 needed to be, before a fork, and after two seconds in which none was reused. While more than 32 MB

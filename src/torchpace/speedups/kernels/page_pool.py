@@ -23,7 +23,7 @@ from torchpace.ops.native import (
     variable,
 )
 
-_PAGE = 4096
+_PAGE, _HUGE_PAGE = 4096, 2 << 20
 _HEADER = 64  # also the alignment. Its last word is minus the block's size; glibc's is positive.
 _SMALLEST_BLOCK = 128 << 10
 _MOST_BLOCKS = 16384  # each may cost a mapping, of which Linux allows a process 65,530
@@ -33,10 +33,12 @@ _UNWATCHED_BYTES = 32 << 20
 _WATCH_US, _IDLE_WATCHES = 10_000, 200
 _GLIBC_LARGEST_IN_HEAP = 32 << 20
 _MUTEX_BYTES = 64
+_MADV_HUGEPAGE = 14
 _READ_WRITE, _PRIVATE_ANONYMOUS, _CLOSE_ON_EXEC = 0x3, 0x22, 0x80000
 
 _mmap = external("mmap", int, int, int, Int32, Int32, Int32, int)
 _munmap = external("munmap", Int32, int, int)
+_madvise = external("madvise", Int32, int, int, Int32)
 _posix_memalign = external("posix_memalign", Int32, Int64s, int, int)
 _open = external("open", Int32, int, Int32)
 _pread = external("pread", int, Int32, Bytes, int, int)
@@ -57,6 +59,7 @@ _needed_bytes = variable("needed_bytes")  # the most that was ever resident, apa
 _has_grown = variable("has_grown")  # since that was last read
 _blocks = variable("blocks")  # in use
 _reuses = variable("reuses")
+_huge_bytes_left = variable("huge_bytes_left")
 _largest_freed = variable("largest_freed")
 _statm_path, _statm = variable("statm_path"), variable("statm")
 _watch_address, _is_watched = variable("watch_address"), variable("is_watched")
@@ -94,6 +97,7 @@ def deallocate(address: int) -> None:
         _has_grown()[0] = 0
         _stay_in_bounds(0)
     _blocks()[0] -= 1
+    _huge_bytes_left()[0] = _needed_bytes()[0] // _SPARE_SHARE
     _keep(address - _HEADER, length)
     if _kept_bytes()[0] > _UNWATCHED_BYTES and not _is_watched()[0]:
         _start_watching()
@@ -146,14 +150,23 @@ def after_fork_in_child() -> None:
 @kernel
 def _find_pages(length: int) -> int:
     _lock(_mutex()[0])
-    block = _take_kept(length)
-    if not block:
-        _stay_in_bounds(length)
-        _has_grown()[0] = 1
-        block = max(_mmap(0, length, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, 0), 0)
+    block = _take_kept(length) or _map_fresh(length)
     if block:
         _blocks()[0] += 1
     _unlock(_mutex()[0])
+    return block
+
+
+@kernel
+def _map_fresh(length: int) -> int:
+    _stay_in_bounds(length)
+    _has_grown()[0] = 1
+    block = max(_mmap(0, length, _READ_WRITE, _PRIVATE_ANONYMOUS, -1, 0), 0)
+    # Huge pages are quicker, but one write makes all of one resident. A script that computes frees
+    # blocks as it goes; one that sets buffers aside, perhaps never to fill them, does not.
+    if block and _HUGE_PAGE <= length <= _huge_bytes_left()[0]:
+        _huge_bytes_left()[0] -= length
+        _madvise(block, length, _MADV_HUGEPAGE)
     return block
 
 
