@@ -33,7 +33,6 @@ class Fetcher:
         self.dataset, self._in_batches = dataset, in_batches
         self._collation = collation_of(collate_fn)
         self._batch_transform = self._collation.transform()
-        self._transforms: dict[int, BatchedTransform] = {}  # by the id of the dataset's own
         leaves = list(leaves_of(dataset))
         self._has_parts = len(leaves) > 1
         # Only to spare other datasets the attempt: every batch checks again what it reads.
@@ -67,9 +66,7 @@ class Fetcher:
         # It is the user's code, which a batch of several parts would run out of order.
         if dataset.target_transform is not None and self._has_parts:
             return None
-        if id(dataset.transform) not in self._transforms:
-            self._transforms[id(dataset.transform)] = batched(dataset.transform)
-        transform = self._transforms[id(dataset.transform)]
+        transform = batched(dataset.transform)
         return transform if transform.compiled and transform.makes_tensors else None
 
     def _read(
