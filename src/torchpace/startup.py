@@ -9,6 +9,7 @@ from typing import Callable
 
 from torchpace.boot.imports import before_import, when_imported
 from torchpace.boot.settings import Settings, inherited_settings
+from torchpace.boot.stderr import say
 
 
 def attach() -> None:
@@ -73,7 +74,7 @@ def _guarded(part: Callable[[Settings], None], settings: Settings) -> Callable[.
         from torchpace.boot.guard import guarded
 
         def complain(fault: str) -> None:
-            print(f"torchpace: off in this process: {fault}", file=sys.stderr)
+            say(f"torchpace: off in this process: {fault}")
 
         guarded(part, complain)(settings)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from torchpace.analysis.job import Job, Steps
 from torchpace.boot.guard import guarded
 from torchpace.boot.settings import VARIABLE, Settings
+from torchpace.boot.stderr import say
 from torchpace.probe.attach import attach, detach
 from torchpace.recording.reader import Recording
 from torchpace.report.verdict import verdict
@@ -37,7 +38,7 @@ class Report:
     def _fill(self, folder: Path) -> None:
         self._job = Job(Recording([folder]).catch_up())
         self.findings, self.steps = diagnose(self._job), self._job.steps
-        print(self, file=sys.stderr)
+        say(self)
 
 
 @contextlib.contextmanager
@@ -81,4 +82,4 @@ def _reaching_children(settings: Settings) -> Iterator[None]:
 
 
 def _complain(fault: str) -> None:
-    print(f"torchpace: the report failed: {fault}", file=sys.stderr)
+    say(f"torchpace: the report failed: {fault}")

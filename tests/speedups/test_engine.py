@@ -222,3 +222,21 @@ def test_off_takes_every_name_that_was_ever_released():
     registry.check_names(released.split())
     with pytest.raises(ValueError, match="Did you mean allocator"):
         registry.check_names(["alocator"])
+
+
+def test_no_two_speedups_share_an_attribute_without_declaring_their_order(python, script):
+    name = script("""
+        import torchpace
+        from torchpace.boot.patching import Patcher
+        around, owners = Patcher.around, {}
+        def noted(speedup, owner, attribute, call):
+            first = owners.setdefault((repr(owner), attribute, speedup.order), speedup.name)
+            if first != speedup.name:
+                print(first, speedup.name, attribute)
+            return around(speedup, owner, attribute, call)
+        Patcher.around = noted
+        import torchvision.transforms.v2
+        torchpace.accelerate()
+        print(len(owners) > 5)
+    """)
+    assert python(name).stdout == "True\n"

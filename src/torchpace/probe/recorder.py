@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _thread
-import contextlib
 import gc
 import multiprocessing
 import os
@@ -17,6 +16,7 @@ from typing import Any, Callable
 
 from torchpace.boot.guard import guarded
 from torchpace.boot.patching import Function, Order, Patcher
+from torchpace.boot.stderr import say
 from torchpace.machine.cores import allowed_cpus, available_cores
 from torchpace.probe.resources import Resources
 from torchpace.probe.sampler import KNOWS_INTERPRETER, Sampler
@@ -144,9 +144,7 @@ class Recorder(Patcher):
 
     def _give_up(self, error: OSError) -> None:
         if not self._has_given_up and multiprocessing.parent_process() is None:
-            message = f"torchpace: the recording ends here: {error.strerror}. The script goes on."
-            with contextlib.suppress(OSError, ValueError):
-                print(message, file=sys.stderr)
+            say(f"torchpace: the recording ends here: {error.strerror}. The script goes on.")
         self._has_given_up = True
 
     def _do_chores(self) -> None:

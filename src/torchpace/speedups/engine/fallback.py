@@ -32,7 +32,6 @@ class Speedup(Patcher):
     def applied_when(self, has_run: Callable[[], object], detail: str = "") -> None:
         """For a path that runs no Python. It is asked when the log is read, and at exit."""
         self.log.note_when(Entry(self.name, "applied", detail), self.guarded(has_run))
-        self.at_exit(self.log.poll)
 
     def fell_back(self, reason: str) -> None:
         if reason:

@@ -3,13 +3,13 @@
 import atexit
 import functools
 import multiprocessing
-import sys
 from collections.abc import Iterable
 
 import torch
 
 from torchpace.boot.recursion import reserve_frames
 from torchpace.boot.settings import Settings
+from torchpace.boot.stderr import say
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
 from torchpace.speedups.engine.registry import (
@@ -49,6 +49,7 @@ def _install_all(every: Speedup, off: Iterable[str]) -> None:
     if release("torch") < TESTED["torch"][0]:
         return every.fell_back(f"torch {torch.__version__} is older than 2.6")
     reserve_frames(every)
+    every.at_exit(every.log.poll)
     names = [name for name in speedup_names() if name not in off]
     loaded = filter(None, [Speedup(name, every.log).guarded(load)(name) for name in names])
     allowed = [each for each in loaded if each.exactness is Exactness.IDENTICAL or not every.exact]
@@ -71,4 +72,4 @@ def _install(every: Speedup, declarations: list[Declaration], _library: object) 
 
 def _print_summary() -> None:
     if multiprocessing.parent_process() is None:
-        print(_log, file=sys.stderr)
+        say(_log)

@@ -3,7 +3,6 @@
 Each is compared with stock once, by a child process, and the verdict is kept in the cache.
 """
 
-import contextlib
 import hashlib
 import inspect
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 import torch
 
 from torchpace.boot.settings import Settings
+from torchpace.boot.stderr import say
 from torchpace.speedups.engine.registry import Declaration, Library
 
 # The oldest and the newest that the tests have passed on.
@@ -87,9 +87,7 @@ def _compare(waiting: list[Declaration]) -> None:
     paths[0].parent.mkdir(parents=True, exist_ok=True)
     if not os.access(paths[0].parent, os.W_OK):
         raise OSError(f"{paths[0].parent} is read-only; set NUMBA_CACHE_DIR")
-    with contextlib.suppress(OSError):
-        news = f"comparing {len(waiting)} speed-ups with {_untested(waiting[0])}, once"
-        os.write(2, f"torchpace: {news}.\n".encode())
+    say(f"torchpace: comparing {len(waiting)} speed-ups with {_untested(waiting[0])}, once.")
     # The script may have found its torch through an edit of sys.path.
     homes = [Path(sys.modules[library].__path__[0]).parent for library in _libraries(waiting[0])]
     path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, homes)]))
