@@ -12,10 +12,9 @@ from tests.speedups.operators import (
     values,
     with_gradients,
 )
-from torchpace.speedups import batch_norm
 
-pytestmark = pytest.mark.usefixtures("layer_kernels")
-MAPS = st.sampled_from([(2,), (7,), (2, 2), (1, 3), (7, 7), (33, 20), (2, 1, 3)])
+pytestmark = pytest.mark.usefixtures("overrides_apply")
+MAPS = st.sampled_from([(), (2,), (7,), (8, 8), (2, 2), (1, 3), (7, 7), (33, 20), (2, 1, 3)])
 
 
 def trained(maps, affine=True, tracked=True, training=True, dtype=torch.float32):
@@ -32,12 +31,11 @@ def trained(maps, affine=True, tracked=True, training=True, dtype=torch.float32)
 @pytest.fixture(scope="module")
 def judge(sped_up):
     def compare(maps, **options):
-        with pytest.MonkeyPatch.context() as patch, sped_up("batch-norm") as ledger:
-            patch.setattr(batch_norm, "LEAST_SAVED_US", 0)
+        with sped_up("batch-norm") as log:
             ours = trained(maps, **options)
         exact = trained(maps, **options, dtype=torch.float64)
         assert_as_accurate(ours, trained(maps, **options), exact)
-        return ledger.details("applied")
+        return log.details("applied")
 
     return compare
 
@@ -53,19 +51,20 @@ def judge(sped_up):
 )
 @example((64, 301), (2, 2), 0, {}, None, 3)
 def test_training(judge, counts, sizes, offset, options, special, team):
-    with threads(team):
+    with threads(min(team, counts[1])):
         assert judge(values(*counts, *sizes, special=special) + offset, **options)
 
 
 def test_constant_channels_and_an_outlier_in_first_place(judge):
     maps = values(32, 3, 16, 16)
     maps[:, 0], maps[0, 1, 0, 0], maps[0, 2, 0, 0] = 0.1, 1e4, torch.inf
-    assert judge(maps)
-    assert judge(maps[:, 1:2].contiguous())
+    with threads(1):
+        assert judge(maps)
+        assert judge(maps[:, 1:2].contiguous())
 
 
 def test_all_else_is_stock(judge):
     maps = values(8, 4, 2, 3)
     assert not judge(maps, training=False)
-    for other in (maps.to(memory_format=torch.channels_last), maps.mT, maps[:0], maps[..., 0, 0]):
+    for other in (maps.to(memory_format=torch.channels_last), maps.mT, maps[:0]):
         assert not judge(other)

@@ -5,9 +5,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.speedups.operators import THREADS, threads, values, with_gradients
-from torchpace.speedups import max_pooling
 
-pytestmark = pytest.mark.usefixtures("layer_kernels")
+pytestmark = pytest.mark.usefixtures("overrides_apply")
 
 
 def pair(low, high):
@@ -42,17 +41,18 @@ def test_the_same_bits_with_ties_and_special_values(sped_up, shape, options, lay
     maps = choices[(values(*shape).abs() * 4).long() % 10]
     if layout != "plain":
         maps = maps.mT if layout == "transposed" else maps.to(memory_format=torch.channels_last)
-    with pytest.MonkeyPatch.context() as patch, threads(team), sped_up("max-pooling"):
-        patch.setattr(max_pooling, "FEWEST_ELEMENTS", 1)
+    with threads(team), sped_up("max-pooling") as log:
         ours = outcome(maps, *options)
     assert ours == outcome(maps, *options)
+    if layout == "plain" and shape[0] * shape[1] >= 8 * team and not isinstance(ours, str):
+        assert log.details("applied")
 
 
 @pytest.mark.parametrize(
     ("pool", "shape"), [(F.max_pool2d, (20, 24, 24)), (F.max_pool1d, (8, 20, 100))]
 )
 def test_it_applies_without_a_batch_and_in_one_dimension(sped_up, pool, shape):
-    with sped_up("max-pooling") as ledger:
+    with threads(2), sped_up("max-pooling") as log:
         ours = with_gradients(lambda maps: pool(maps, 2), values(*shape))
-    assert ledger.details("applied")
+    assert log.details("applied")
     assert all(map(torch.equal, ours, with_gradients(lambda maps: pool(maps, 2), values(*shape))))

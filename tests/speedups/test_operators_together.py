@@ -9,18 +9,15 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from tests.speedups.operators import values
-from torchpace.ops.loading import LazyKernels
-from torchpace.speedups import linear_layers
-from torchpace.speedups.operators import compiled
 
-pytestmark = [pytest.mark.usefixtures("layer_kernels"), pytest.mark.filterwarnings("ignore")]
-NAMES = ("convolutions", "max-pooling", "batch-norm", "dropout-masks", "linear-layers")
-
-
-@pytest.fixture(autouse=True)
-def large_layers_on_amd(monkeypatch):
-    monkeypatch.setattr(linear_layers, "amd_cpu", lambda: "zen")
-    monkeypatch.setattr(linear_layers, "FEWEST_WEIGHTS", {"zen": 1})
+pytestmark = [
+    pytest.mark.usefixtures("overrides_apply"),
+    pytest.mark.filterwarnings("ignore"),
+]
+NAMES = (
+    *("convolutions", "max-pooling", "batch-norm", "dropout-masks", "linear-layers"),
+    *("elementwise", "layer-norm", "softmax"),
+)
 
 
 def network():
@@ -29,7 +26,8 @@ def network():
         nn.Conv2d(3, 32, 3, padding=1), nn.MaxPool2d(2), nn.Tanh(),
         nn.Conv2d(32, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32, track_running_stats=False),
         nn.Dropout(0.2), nn.AvgPool2d(4),
-        nn.Conv2d(32, 32, 3, padding=1, groups=32), nn.Flatten(), nn.Linear(128, 5),
+        nn.Conv2d(32, 32, 3, padding=1, groups=32), nn.Flatten(),
+        nn.LayerNorm(128), nn.GELU(), nn.Linear(128, 5), nn.LogSoftmax(-1),
     )  # fmt: skip
 
 
@@ -144,20 +142,10 @@ def distributed(model, images):
     ],
 )
 def test_results_are_stock(sped_up, use):
-    with sped_up(*NAMES) as ledger:
+    with sped_up(*NAMES) as log:
         ours = use(network(), values(32, 3, 16, 16)), torch.get_rng_state()
     stock = use(network(), values(32, 3, 16, 16)), torch.get_rng_state()
     torch.testing.assert_close(ours, stock, rtol=1e-3, atol=2e-5)
-    if use is plain:
-        applied = {entry.speedup for entry in ledger.entries if entry.outcome == "applied"}
-        assert applied >= set(NAMES) - {"dropout-masks"}
-
-
-def test_kernels_load_only_after_enough_work(sped_up, monkeypatch):
-    monkeypatch.setattr(compiled, "KERNELS", LazyKernels(compiled.KERNELS.name, after_us=2000))
-    with sped_up("max-pooling") as ledger:
-        torch.max_pool2d(values(8, 8, 32, 32), 2)
-        assert not ledger.entries
-        for _ in range(500):
-            torch.max_pool2d(values(8, 8, 32, 32), 2)
-    assert ledger.details("applied")
+    applied = {entry.speedup for entry in log.entries if entry.outcome == "applied"}
+    # Under autocast the layers compute in bfloat16, which is stock's.
+    assert applied >= (set() if use is autocast else set(NAMES))

@@ -60,7 +60,6 @@ TRANSFORMS = {
 }
 
 
-
 def kinds_of(pixels):
     """An [H, W, C] array in each form that transforms take."""
     interleaved = torch.tensor(pixels).permute(2, 0, 1)

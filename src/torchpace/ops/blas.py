@@ -35,6 +35,7 @@ from torchpace.ops.parallel import parallel, share
 from torchpace.ops.tensors import threads_for
 
 _LEAST_SHARED = 1 << 18  # multiplications
+_LARGE_RESULT = 1 << 17  # elements
 _COLUMN_MAJOR, _NO_TRANSPOSE = 102, 111  # as cblas.h numbers them
 _LOWER_CASE, _N = 32, ord("n")
 
@@ -46,8 +47,10 @@ def _operand(data: Pointer[Any], leading: int, is_transposed: bool) -> Matrix:
 
 @inline
 def _suits(product: Product) -> bool:
-    """Stock has better ways for a vector, and does what BLAS says of sizes of 0."""
-    return min(product.rows, product.columns) > 1 and product.depth > 0 and product.alpha != 0
+    """MKL is quicker with a vector, and where writing the result is most of the work."""
+    rows, columns, depth = product[:3]
+    is_shallow = depth < 16 and rows * columns > _LARGE_RESULT
+    return min(rows, columns) > 1 and depth > 0 and product.alpha != 0 and not is_shallow
 
 
 def _override_gemm(symbol: str, elements: Any) -> None:

@@ -13,9 +13,10 @@ import llvmlite
 
 import torchpace
 from torchpace.boot.settings import Settings
+from torchpace.boot.stderr import say
 from torchpace.machine.cache import cache_folder
 from torchpace.ops.manifest import CompiledModule, parse_module, read_module
-from torchpace.ops.target import target_cpu
+from torchpace.ops.target import register_bytes, target_cpu
 
 _IMPORT = re.compile(rb"^from (torchpace[\w.]*) import (\w+(?:, \w+)*)?", re.MULTILINE)
 _CHILD = "torchpace.ops.build"
@@ -52,7 +53,8 @@ def _cache_path(name: str) -> Path:
     sources: dict[str, bytes] = {}
     _gather_sources(name, sources)
     _gather_sources("torchpace.ops.compiler", sources)
-    identity = hashlib.sha256(repr((target_cpu(), sys.platform, llvmlite.__version__)).encode())
+    target = target_cpu(), register_bytes(), sys.platform, llvmlite.__version__
+    identity = hashlib.sha256(repr(target).encode())
     for module in sorted(sources):
         identity.update(sources[module])
     return cache_folder() / "kernels" / f"{name}-{identity.hexdigest()[:24]}"
@@ -84,5 +86,4 @@ def _child_environment() -> dict[str, str]:
 
 @functools.cache
 def _announce() -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, b"torchpace: compiling kernels; later runs load them from disk.\n")
+    say("torchpace: compiling kernels; later runs load them from disk.")

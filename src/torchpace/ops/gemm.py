@@ -29,8 +29,9 @@ TILE_ROWS = 6
 TILE_VECTORS = 4 if simd.REGISTERS == 32 else 2
 _DEPTH_BLOCK = 256
 _PACKED_RIGHT_BYTES = 256 * 1024  # half of the smallest L2 of today's CPUs
-_PACKED_ROWS = 8 * TILE_ROWS  # of a transposed `left` at a time: whole cache lines
+_PACKED_ROWS = 16 * TILE_ROWS  # of a transposed `left` at a time: whole cache lines
 _PACKED_PITCH = 8
+_AHEAD = 8  # rows of an operand that are fetched before they are packed
 _STACK_BYTES = 32 * 1024
 _IN_PLACE_BYTES = 32 * 1024  # a block of an operand that spans no more is read where it is
 
@@ -78,6 +79,11 @@ def _lanes(typing: Any, data: Any) -> Any:
     return types.literal(count)(data), lambda *_: cgutils.intp_t(count)
 
 
+@inline
+def _item_bytes(data: Pointer[Any]) -> int:
+    return simd.REGISTER_WIDTH * 4 // _lanes(data)
+
+
 @intrinsic
 def like(typing: Any, data: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -112,23 +118,41 @@ def _tile(typing: Any, product: Any, rows: Any, vectors: Any) -> Any:
             )
 
         zero = simd.llvm_vector(width, element)(None)
-        sums = {cell: cgutils.alloca_once_value(builder, zero) for cell in cells}
-        for row, part in cells:
-            simd.emit_prefetch(builder, out.data, place(out, number(row), part), level=1)
-        with cgutils.for_range(builder, given.depth) as step:
+        # A small tile takes its terms in turn into several sums, so that no sum waits for itself.
+        turns = 4 if len(cells) <= 2 else 2 if len(cells) <= 6 else 1
+        sums, *other_sums = (
+            {cell: cgutils.alloca_once_value(builder, zero) for cell in cells} for _ in range(turns)
+        )
+
+        def add_terms(step: Any, into: Any) -> None:
             parts = [
-                simd.emit_load(builder, right.data, place(right, step.index, part), width)
+                simd.emit_load(builder, right.data, place(right, step, part), width)
                 for part in range(vectors.literal_value)
             ]
-            column = builder.gep(left.data, [builder.mul(step.index, left.column_stride)])
+            column = builder.gep(left.data, [builder.mul(step, left.column_stride)])
             for row in range(rows.literal_value):
                 value = builder.load(builder.gep(column, [place(left, number(row), 0)]))
                 factor = simd.emit_splat(builder, value, width)
                 for part, vector in enumerate(parts):
-                    total = builder.load(sums[row, part])
+                    total = builder.load(into[row, part])
                     builder.store(
-                        simd.emit_call(builder, "fmuladd", factor, vector, total), sums[row, part]
+                        simd.emit_call(builder, "fmuladd", factor, vector, total), into[row, part]
                     )
+
+        for row, part in cells:
+            if part * simd.REGISTER_WIDTH % 16 == 0:  # once for each cache line
+                for tiles_ahead in (0, 4):
+                    at = place(out, number(row), part + tiles_ahead * TILE_VECTORS)
+                    simd.emit_prefetch(builder, out.data, at, level=1)
+        whole = builder.and_(given.depth, number(-turns))
+        with cgutils.for_range_slice(builder, number(0), whole, number(turns)) as (step, _):
+            for turn, into in enumerate([sums, *other_sums]):
+                add_terms(builder.add(step, number(turn)), into)
+        with cgutils.for_range_slice(builder, whole, given.depth, number(1)) as (step, _):
+            add_terms(step, sums)
+        for other in other_sums:
+            for cell, total in sums.items():
+                builder.store(builder.fadd(builder.load(total), builder.load(other[cell])), total)
 
         def count(part: int) -> Any:
             is_last = part == vectors.literal_value - 1
@@ -153,16 +177,36 @@ def _tile(typing: Any, product: Any, rows: Any, vectors: Any) -> Any:
 
 
 @inline
-def _tile_of_rows(product: Product, rows: int) -> None:
-    vectors = ceil_div(product.columns, _lanes(product.out.data))
-    if vectors == TILE_VECTORS:
-        _tile(product, rows, TILE_VECTORS)
+def _tile_at(strip: Product, start: int, columns: int, panel: Pointer[Any]) -> Product:
+    rows, _, depth, left, right, out, initial, alpha, beta = strip
+    right = Matrix(panel, right.row_stride, right.column_stride)
+    out, initial = (
+        row_major(out.data + start, out.row_stride),
+        row_major(initial.data + start, initial.row_stride),
+    )
+    return Product(rows, columns, depth, left, right, out, initial, alpha, beta)
+
+
+@inline
+def _multiply_strip(strip: Product, rows: int, panel_stride: int) -> None:
+    panel, width = strip.right.data, panel_width(strip.out.data)
+    whole = strip.columns // width * width
+    for start in range(0, whole, width):
+        if start < rows * width and strip.left.column_stride == 1:
+            next_row = (rows + start // width) * strip.left.row_stride
+            _prefetch_run(strip.left.data, next_row, strip.depth)
+        _tile(_tile_at(strip, start, width, panel), rows, TILE_VECTORS)
+        panel += panel_stride
+    last = _tile_at(strip, whole, strip.columns - whole, panel)
+    vectors = ceil_div(last.columns, _lanes(panel))
+    if vectors == 1:
+        _tile(last, rows, 1)
+    elif vectors == 2:
+        _tile(last, rows, 2)
     elif TILE_VECTORS > 2 and vectors == 3:
-        _tile(product, rows, 3)
-    elif TILE_VECTORS > 2 and vectors == 2:
-        _tile(product, rows, 2)
-    else:
-        _tile(product, rows, 1)
+        _tile(last, rows, 3)
+    elif TILE_VECTORS > 2 and vectors == 4:
+        _tile(last, rows, 4)
 
 
 @inline
@@ -183,35 +227,22 @@ def part_of(product: Product, top: int, left: int, rows: int, columns: int) -> P
 @kernel
 def multiply_panels(product: Product, panel_stride: int) -> None:
     """A product whose `right` is the first of panels one tile wide, `panel_stride` apart."""
-    width, top = TILE_VECTORS * _lanes(product.out.data), 0
+    top = 0
     while top < product.rows:
         left_over = product.rows - top
         # Eight rows go as two tiles of four: a tile of two cannot keep the CPU busy.
         rows = 4 if left_over in (4, 5, 7, 8) else TILE_ROWS if left_over > 3 else left_over
-        panel = product.right
-        for start in range(0, product.columns, width):
-            tile = Product(
-                rows,
-                min(width, product.columns - start),
-                product.depth,
-                starting_at(product.left, top, 0),
-                panel,
-                starting_at(product.out, top, start),
-                starting_at(product.initial, top, start),
-                product.alpha,
-                product.beta,
-            )
-            if rows == TILE_ROWS:
-                _tile_of_rows(tile, TILE_ROWS)
-            elif rows == 4:
-                _tile_of_rows(tile, 4)
-            elif rows == 3:
-                _tile_of_rows(tile, 3)
-            elif rows == 2:
-                _tile_of_rows(tile, 2)
-            else:
-                _tile_of_rows(tile, 1)
-            panel = Matrix(panel.data + panel_stride, panel.row_stride, panel.column_stride)
+        strip = part_of(product, top, 0, rows, product.columns)
+        if rows == TILE_ROWS:
+            _multiply_strip(strip, TILE_ROWS, panel_stride)
+        elif rows == 4:
+            _multiply_strip(strip, 4, panel_stride)
+        elif rows == 3:
+            _multiply_strip(strip, 3, panel_stride)
+        elif rows == 2:
+            _multiply_strip(strip, 2, panel_stride)
+        else:
+            _multiply_strip(strip, 1, panel_stride)
         top += rows
 
 
@@ -228,6 +259,7 @@ def pack_panels(right: Matrix, depth: int, columns: int, panels: Pointer[Any]) -
     if right.column_stride == 1:
         for step in range(depth):
             row, target = right.data + step * right.row_stride, panels + step * width
+            _prefetch_run(row, _AHEAD * right.row_stride, columns)
             for start in range(0, whole, width):
                 for part in range(0, width, lanes):
                     simd.store(target, start * depth + part, simd.load(row, start + part, lanes))
@@ -251,25 +283,44 @@ def pack_panels(right: Matrix, depth: int, columns: int, panels: Pointer[Any]) -
                 target[step * width + column] = source[column * right.column_stride + step]
 
 
+@inline
+def _prefetch_run(data: Pointer[Any], start: int, count: int) -> None:
+    for at in range(start, start + count + _lanes(data), 64 // _item_bytes(data)):
+        simd.prefetch(data, at)
+
+
+@kernel
+def _pack_left(left: Matrix, rows: int, depth: int, packed: Pointer[Any]) -> None:
+    """Strips of `TILE_ROWS` rows, each as `depth` columns that are `_PACKED_PITCH` apart."""
+    for step in range(depth):
+        source = left.data + step * left.column_stride
+        _prefetch_run(source, _AHEAD * left.column_stride, rows)
+        target = packed + step * _PACKED_PITCH
+        for row in range(0, rows, TILE_ROWS):
+            simd.store(target, 0, simd.load_part(source, row, _PACKED_PITCH, rows - row))
+            target += _strip_stride(depth)
+
+
+@inline
+def _strip_stride(depth: int) -> int:
+    """The extra lines keep strips from sharing a set of the cache."""
+    return (depth + 2) * _PACKED_PITCH
+
+
 @kernel
 def _multiply_block(product: Product, panel_stride: int, packed_left: Pointer[Any]) -> None:
     """`multiply_panels`, first packing a `left` whose rows lie across many cache lines."""
-    left, item_bytes = product.left, simd.REGISTER_WIDTH * 4 // _lanes(packed_left)
-    is_near = left.column_stride * product.depth * item_bytes <= _IN_PLACE_BYTES
+    left, depth = product.left, product.depth
+    is_near = left.column_stride * depth * _item_bytes(packed_left) <= _IN_PLACE_BYTES
     if is_near or product.columns <= panel_width(packed_left):
         multiply_panels(product, panel_stride)
         return
     for top in range(0, product.rows, _PACKED_ROWS):
         rows = min(_PACKED_ROWS, product.rows - top)
-        for step in range(product.depth):
-            source = left.data + (top + step * left.column_stride)
-            simd.prefetch(source, 8 * left.column_stride)
-            for row in range(0, rows, TILE_ROWS):
-                at = (row // TILE_ROWS * product.depth + step) * _PACKED_PITCH
-                simd.store(packed_left, at, simd.load_part(source, row, _PACKED_PITCH, rows - row))
+        _pack_left(starting_at(left, top, 0), rows, depth, packed_left)
         for row in range(0, rows, TILE_ROWS):
             strip = part_of(product, top + row, 0, min(TILE_ROWS, rows - row), product.columns)
-            data = packed_left + row // TILE_ROWS * product.depth * _PACKED_PITCH
+            data = packed_left + row // TILE_ROWS * _strip_stride(depth)
             packed = transposed(row_major(data, _PACKED_PITCH))
             multiply_panels(_with_operands(strip, packed, strip.right), panel_stride)
 
@@ -283,7 +334,7 @@ def _with_operands(product: Product, left: Matrix, right: Matrix) -> Product:
 @inline
 def _blocks(product: Product) -> tuple[int, int]:
     """The depth and the columns of a packed block of `right`."""
-    item_bytes = simd.REGISTER_WIDTH * 4 // _lanes(product.out.data)
+    item_bytes = _item_bytes(product.out.data)
     width = panel_width(product.out.data)
     depth = ceil_div(ceil_div(product.depth, ceil_div(product.depth, _DEPTH_BLOCK)), 16) * 16
     panels = ceil_div(product.columns, width)
@@ -294,10 +345,10 @@ def _blocks(product: Product) -> tuple[int, int]:
 @inline
 def scratch_bytes(product: Product) -> int:
     """What `multiply` needs for this product, or for any part of it. A multiple of 64."""
-    item_bytes = simd.REGISTER_WIDTH * 4 // _lanes(product.out.data)
+    item_bytes = _item_bytes(product.out.data)
     depth, width = _blocks(product)[0], panel_width(product.out.data)
     right_bytes = depth * ceil_div(product.columns, width) * width * item_bytes
-    left_items = depth * _PACKED_ROWS // TILE_ROWS * _PACKED_PITCH
+    left_items = _PACKED_ROWS // TILE_ROWS * _strip_stride(depth)
     return (
         min(right_bytes, _PACKED_RIGHT_BYTES)
         + (product.left.column_stride != 1) * left_items * item_bytes
@@ -305,7 +356,7 @@ def scratch_bytes(product: Product) -> int:
 
 
 MOST_SCRATCH_BYTES = (
-    _PACKED_RIGHT_BYTES + _DEPTH_BLOCK * _PACKED_ROWS // TILE_ROWS * _PACKED_PITCH * 8
+    _PACKED_RIGHT_BYTES + (_DEPTH_BLOCK + 2) * _PACKED_ROWS // TILE_ROWS * _PACKED_PITCH * 8
 )
 
 
@@ -316,9 +367,7 @@ def multiply(product: Product, scratch: int) -> None:
     lanes, width = _lanes(panels), panel_width(panels)
     block_depth, block_columns = _blocks(product)
     packed_left = panels + block_depth * block_columns
-    span_bytes = (
-        right.row_stride * min(block_depth, product.depth) * simd.REGISTER_WIDTH * 4 // lanes
-    )
+    span_bytes = right.row_stride * min(block_depth, product.depth) * _item_bytes(panels)
     in_place = (
         right.column_stride == 1 and product.columns % lanes == 0 and span_bytes <= _IN_PLACE_BYTES
     )

@@ -15,7 +15,9 @@ def target_cpu() -> tuple[str, str]:
 
 
 def register_bytes() -> int:
-    """The size of a SIMD register."""
+    """The size of a SIMD register. The variable lets AVX-512's paths be tested on any CPU."""
+    if pretended := os.environ.get("TORCHPACE_REGISTER_BYTES"):
+        return int(pretended)
     features = target_cpu()[1].split(",")
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 

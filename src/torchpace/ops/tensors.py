@@ -3,9 +3,12 @@
 Tensors are read and made through torch's stable C interface, whose handle is a `const Tensor&`.
 """
 
-from typing import NamedTuple, NewType
+from typing import Any, NamedTuple, NewType
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from torchpace.ops.native import (
     Bytes,
@@ -17,6 +20,7 @@ from torchpace.ops.native import (
     imported,
     inline,
     kernel,
+    numba_type,
     pointer,
     stack_array,
 )
@@ -25,6 +29,7 @@ Tensor = NewType("Tensor", int)  # const Tensor&; 0 stands for none
 OptionalTensor = NewType("OptionalTensor", int)  # const std::optional<Tensor>&; see `unwrap`
 Scalar = NewType("Scalar", int)  # const Scalar&
 Result = NewType("Result", int)  # where a Tensor or a std::tuple of them is returned; comes first
+NO_TENSOR = Tensor(0)
 
 
 class IntArrayRef(NamedTuple):
@@ -151,6 +156,17 @@ def is_contiguous(tensor: Tensor) -> bool:
 
 
 @kernel
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill a block of memory, in any order."""
+    size, stride, covered = sizes(tensor), strides(tensor), 1
+    for _ in range(dim(tensor)):
+        for axis in range(dim(tensor)):
+            if stride[axis] == covered:
+                covered *= size[axis]
+    return covered == numel(tensor)
+
+
+@kernel
 def is_contiguous_float32(tensor: Tensor) -> bool:
     return has_dtype(tensor, FLOAT32) and is_contiguous(tensor)
 
@@ -185,19 +201,22 @@ def empty(dims: int, shape: Int64s, dtype: int) -> Tensor:
     """`empty_strided`, contiguous."""
     stride, step = stack_array(_MOST_DIMS, np.int64), 1
     if dims > _MOST_DIMS:
-        return 0  # type: ignore[return-value]
+        return NO_TENSOR
     for axis in range(dims - 1, -1, -1):
         stride[axis], step = step, step * max(shape[axis], 1)
     return empty_strided(dims, shape, stride, dtype)
 
 
-@inline
-def shape_of(lengths: tuple[int, ...]) -> Int64s:
-    """For `empty` and `has_shape`; it lasts until the calling kernel returns."""
-    shape = stack_array(8, np.int64)
-    for axis in range(len(lengths)):
-        shape[axis] = lengths[axis]
-    return shape
+@intrinsic
+def shape_of(typing: Any, lengths: Any) -> Any:
+    """A tuple of ints as memory, for `empty` and `has_shape`, until the calling kernel returns."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(
+            cgutils.alloca_once_value(builder, values[0]), cgutils.intp_t.as_pointer()
+        )
+
+    return numba_type(Int64s)(types.UniTuple(types.int64, len(lengths))), generate
 
 
 @kernel
@@ -233,3 +252,9 @@ def real_value(scalar: Scalar) -> float:
 def threads_for(work: int, least_shared: int) -> int:
     """torch's thread count, but 1 for work below `least_shared` and inside a parallel region."""
     return 1 if work < least_shared or _in_parallel_region() else int(_get_num_threads())
+
+
+@inline
+def is_wanted(output_mask: int, index: int) -> bool:
+    """Reads a std::array<bool, N>, which is passed as one word."""
+    return output_mask >> 8 * index & 1 == 1

@@ -2,8 +2,8 @@
 
 ## What it does
 
-It takes every float32 and float64 product where torch calls BLAS: `nn.Linear`, `mm`, `addmm`, `bmm`,
-and those inside attention and the recurrent cells, forward and backward.
+It takes every float32 and float64 product where torch calls BLAS: `nn.Linear`, `mm`, `addmm`,
+`bmm`, and those inside attention and the recurrent cells, forward and backward.
 
 ## When it applies
 
@@ -11,12 +11,12 @@ On Linux, on an AMD CPU with AVX2.
 
 ## Falls back
 
-For a product with a vector, and for other types.
+For a product with a vector, for a large result summed from fewer than 16 terms, and for other
+types.
 """
 
 import torch
 
-from torchpace.ops.target import is_amd_cpu
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.overrides import install_overrides
 from torchpace.speedups.engine.registry import Exactness, register
@@ -29,5 +29,4 @@ def _example() -> list[torch.Tensor]:
 
 @register("linear-layers", Exactness.ROUNDING, example=_example)
 def install(speedup: Speedup) -> None:
-    if is_amd_cpu():
-        install_overrides(speedup, "torchpace.ops.blas")
+    install_overrides(speedup, "torchpace.ops.blas", only_on_amd=True)

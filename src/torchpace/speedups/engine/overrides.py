@@ -1,35 +1,54 @@
 """Puts compiled kernels in place of torch's own functions."""
 
+import ctypes
 import platform
 import sys
+from collections.abc import Callable
 
 import torch
 
+from torchpace.ops.linkage import linkage_table, redirect
+from torchpace.ops.loader import Kernels
+from torchpace.ops.symbols import find_symbol
+from torchpace.ops.target import is_amd_cpu
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.kernels import load_for_speedup
 
 _LIBRARY = "libtorch_cpu.so"
 
 
-def install_overrides(speedup: Speedup, module: str) -> None:
-    """Each `@override` of the module is tried first wherever torch calls the function it names.
+def install_overrides(speedup: Speedup, *modules: str, only_on_amd: bool = False) -> None:
+    """Each `@override` of the modules is tried first wherever torch calls the function it names.
 
     That is below autograd and the dispatcher, so graphs, saved tensors and errors stay stock.
+    `only_on_amd` is for kernels that have not been timed beside MKL on its maker's CPUs.
     """
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise Unsupported
+    if only_on_amd and not is_amd_cpu():
+        raise Unsupported
     if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
         raise Unsupported("needs a CPU with AVX2")
-    from torchpace.ops.linkage import linkage_table, redirect
-    from torchpace.ops.symbols import find_symbol
+    loaded = [load_for_speedup(module) for module in modules]
+    counts = [count for kernels in loaded for count in _redirect_all(speedup, kernels)]
+    before = sum(count.value for count in counts)
+    speedup.applied_when(lambda: sum(count.value for count in counts) > before)
 
-    kernels = load_for_speedup(module)
-    counts = []
+
+def _redirect_all(speedup: Speedup, kernels: Kernels) -> list[ctypes.c_int64]:
+    """Gives each override's count of the calls that it took."""
     for override in kernels.overrides:
         # A C++ name spells out its parameters, so a torch in which they differ has no such slot.
         if (slot := linkage_table(_LIBRARY).slot(override.symbol)) is not None:
             kernels.variables[override.stock_variable].value = find_symbol(override.symbol)
             speedup.undo.callback(redirect(slot, kernels.addresses[override.name]))
-            counts.append(kernels.variables[override.calls_variable])
-    before = sum(count.value for count in counts)
-    speedup.applied_when(lambda: sum(count.value for count in counts) > before)
+    return [kernels.variables[override.calls_variable] for override in kernels.overrides]
+
+
+def with_gradients(
+    function: Callable[..., torch.Tensor], *inputs: torch.Tensor
+) -> list[torch.Tensor]:
+    """For an operator's example: its result, and then the gradient of each input."""
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    result = function(*leaves)
+    return [result.detach(), *torch.autograd.grad(result, leaves, torch.randn(result.shape))]

@@ -1,0 +1,31 @@
+"""Computes layer normalisation and its gradients a row at a time, while the row is in the cache.
+
+## What it does
+
+Stock torch keeps running moments, which costs more than reading a short row twice.
+
+## When it applies
+
+To contiguous float32 tensors, on Linux, on an AMD CPU with AVX2.
+
+## Falls back
+
+For other types and layouts.
+"""
+
+import torch
+import torch.nn.functional as F
+
+from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.overrides import install_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness, register
+
+
+def _example() -> list[torch.Tensor]:
+    inputs = torch.randn(3, 7, 50), torch.randn(50), torch.randn(50)
+    return with_gradients(lambda x, weight, bias: F.layer_norm(x, [50], weight, bias), *inputs)
+
+
+@register("layer-norm", Exactness.ROUNDING, example=_example)
+def install(speedup: Speedup) -> None:
+    install_overrides(speedup, "torchpace.ops.layer_norm", only_on_amd=True)
