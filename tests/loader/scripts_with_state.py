@@ -414,8 +414,21 @@ def slices_of_a_large_tensor(Loader):
 
 
 @script
+def samples_of_mixed_dtypes(Loader):
+    return list(
+        Loader(Stateful(lambda _, i: torch.tensor(i / 3, dtype=[torch.half, None][i % 2])), 4)
+    )
+
+
+@script
+def channels_last_samples(Loader):
+    pixels = torch.rand(SIZE, 2, 2, 3).permute(0, 3, 1, 2)
+    return list(Loader(data.TensorDataset(pixels), 8)), list(Loader(list(pixels.numpy()), 8))
+
+
+@script
 def errors_that_the_script_survives(Loader):
-    ragged = Stateful(lambda _, i: {5: None, 13: torch.ones(2)}.get(i, torch.ones(1)))
+    ragged = Stateful(lambda _, i: torch.ones(1 + (i == 13)) / {5: {}}.get(i, [1])[0])
     return or_errors(Loader(ragged, 4)), or_errors(Loader(Table(), 4, sampler=range(16, 28)))
 
 

@@ -172,15 +172,15 @@ def test_what_the_user_shares_stays_shared(pickling_context):
 
 
 def test_batches_that_are_kept_are_never_overwritten():
-    loader = torchpace.DataLoader(toys.Calls(toys.large, 60), 2, num_workers=1)
+    loader = torchpace.DataLoader(toys.Calls(toys.large, 60), 6, num_workers=1)
     rows = [batch[1] for number, batch in enumerate(loader) if number % 2]
     arrays = [batch.numpy()[0] for batch in loader]
-    assert [row.unique().item() for row in rows] == list(range(3, 60, 4))
-    assert [np.unique(array).item() for array in arrays] == list(range(0, 60, 2))
+    assert [row.unique().item() for row in rows] == list(range(7, 60, 12))
+    assert [np.unique(array).item() for array in arrays] == list(range(0, 60, 6))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
-@pytest.mark.parametrize("batch_size", [1, 4], ids=["in the pickle", "in shared memory"])
+@pytest.mark.parametrize("batch_size", [1, 6], ids=["in the pickle", "in shared memory"])
 def test_a_batch_that_only_a_forked_child_holds_is_never_overwritten(batch_size):
     def check(batch):
         epoch_ended.wait()

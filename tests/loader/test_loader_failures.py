@@ -73,8 +73,8 @@ def test_leaving_an_epoch_ends_its_workers(workers):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_batch_lies_in_dev_shm():
-    dataset = toys.Calls(lambda index: (toys.large(index), index), 4)
-    [(images, labels), _] = torchpace.DataLoader(dataset, 2, num_workers=1)
+    dataset = toys.Calls(lambda index: (toys.large(index), index), 12)
+    [(images, labels), _] = torchpace.DataLoader(dataset, 6, num_workers=1)
     descriptor = images.untyped_storage()._get_shared_fd()
     nameless = "memfd:torchpace" if hasattr(os, "memfd_create") else "/#"  # O_TMPFILE
     assert nameless in os.readlink(f"/proc/self/fd/{descriptor}")

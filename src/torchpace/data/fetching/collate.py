@@ -96,4 +96,5 @@ def _are_small_and_alike(arrays: Sequence[np.ndarray]) -> bool:
 def _stack(batch: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
     if batch[0].is_nested or batch[0].layout is not torch.strided:
         return stock.collate_tensor_fn(batch)  # for its error
-    return torch.stack(batch)
+    # As in torch's workers, the batch is contiguous and has the first sample's dtype.
+    return torch.stack(batch, out=batch[0].new_empty(len(batch), *batch[0].shape))

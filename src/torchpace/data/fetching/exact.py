@@ -62,7 +62,7 @@ def _steps_of(transform: Any) -> Iterator[Any]:
 
 def _transformed(images: Tensor, steps: list[Any]) -> Tensor:
     """Only by steps that draw nothing and treat each pixel alone."""
-    images, is_pil = images.contiguous(), True
+    images, is_pil = images.clone(memory_format=torch.contiguous_format), True
     for step in steps:
         name = torchvision_name(step)
         if is_pil and name in _FROM_PIL:

@@ -2,8 +2,6 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,13 +10,15 @@ from torch import Tensor
 
 from torchpace.data.fetching.gather import NotGatherable, getter_of, is_stored, picked
 from torchpace.data.fetching.vision import TRANSFORMS, collate_labels
+from torchpace.data.thread_pool import thread_pool
 from torchpace.vision.batched import BatchedTransform
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _MODULE = "torchvision.datasets.folder"
-_DECODED_BYTES = 2 << 20  # transformed while still in the cache; a batch of photos is gigabytes
+# A piece is transformed while still in the cache; a whole batch of photos is gigabytes.
+_PIECE_PIXELS, _MOST_IN_A_PIECE = 600_000, 8
 # PIL holds the GIL for part of each image's time, and for nearly all of a small one's.
 _MOST_THREADS, _FEWEST_PIXELS_FOR_THREADS = 8, 128 * 128
 
@@ -46,34 +46,38 @@ def read_folder(
     generator: torch.Generator | None,
 ) -> list[Tensor]:
     paths, labels = zip(*picked(dataset.samples, indices))
-    pieces, decoded, decoded_bytes = [], [], 0
-    for number, image in enumerate(_decode_all(paths), 1):
-        decoded.append(image)
-        decoded_bytes += 3 * image.width * image.height
-        if decoded_bytes >= _DECODED_BYTES or number == len(paths):
-            pieces.append(transform(decoded, generator=generator))
-            decoded, decoded_bytes = [], 0
-    if len({piece.shape[1:] for piece in pieces}) > 1:
-        raise NotGatherable
-    return [torch.cat(pieces), collate_labels(dataset, list(labels))]
+    # The first image takes the batch's one draw, if any. The pieces after it are seeded by a copy
+    # of that draw, so that it does not matter which thread has them.
+    copy = (generator or torch.default_generator).clone_state()
+    seed = int(torch.randint(1 << 62, (), generator=copy))
+    image = _decode(paths[0])
+    first = transform([image], generator=generator)
+    images = _empty(len(paths), first)
+    images[:1] = first
+    pixels = image.width * image.height
+    piece_size = max(1, min(_PIECE_PIXELS // pixels, _MOST_IN_A_PIECE))
+
+    def fill(start: int) -> None:
+        decoded = list(map(_decode, paths[start : start + piece_size]))
+        piece = transform(decoded, generator=torch.Generator().manual_seed(hash((seed, start))))
+        if piece.shape[1:] != first.shape[1:]:
+            raise NotGatherable
+        images[start : start + piece_size] = piece
+
+    starts = range(1, len(paths), piece_size)
+    threads = min(torch.get_num_threads(), len(starts), _MOST_THREADS)  # one in a worker
+    if threads < 2 or pixels < _FEWEST_PIXELS_FOR_THREADS:
+        deque(map(fill, starts), 0)
+    else:
+        with thread_pool(threads) as pool:
+            deque(pool.map(fill, starts), 0)
+    return [images, collate_labels(dataset, list(labels))]
 
 
-def _decode_all(paths: Sequence[str]) -> Iterator["Image"]:
-    """On as many threads as torch may use, which is one in a worker. None outlasts the batch."""
-    first = _decode(paths[0])
-    threads = min(torch.get_num_threads(), len(paths) - 1, _MOST_THREADS)
-    if threads < 2 or first.width * first.height < _FEWEST_PIXELS_FOR_THREADS:
-        yield first
-        yield from map(_decode, paths[1:])
-        return
-    with ThreadPoolExecutor(threads, "torchpace-decode") as pool:
-        decoding = deque(pool.submit(_decode, path) for path in paths[1 : 1 + 4 * threads])
-        yield first
-        for path in paths[1 + len(decoding) :]:
-            decoding.append(pool.submit(_decode, path))
-            yield decoding.popleft().result()
-        while decoding:
-            yield decoding.popleft().result()
+def _empty(count: int, first: Tensor) -> Tensor:
+    """From NumPy, which asks for huge pages: faulting in small ones costs as much as the work."""
+    memory = torch.from_numpy(np.empty(count * first.nbytes, np.uint8))
+    return memory.view(first.dtype).view(count, *first.shape[1:])
 
 
 def _decode(path: str) -> "Image":

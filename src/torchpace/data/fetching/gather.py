@@ -34,9 +34,11 @@ def getter_of(dataset: Any) -> str:
 
 def is_stored(dataset: Any, *names: str) -> bool:
     """Whether these are plain attributes. A property might answer differently for each sample."""
-    return getattr(dataset, "__dict__", {}).keys() >= set(names) and not any(
-        hasattr(getattr(type(dataset), name, None), "__set__") for name in names
-    )
+    attributes, kind = getattr(dataset, "__dict__", ()), type(dataset)
+    for name in names:
+        if name not in attributes or hasattr(getattr(kind, name, None), "__set__"):
+            return False
+    return True
 
 
 SUBSET, _CONCAT, _TENSORS = (
@@ -110,7 +112,8 @@ def restrided(batch: Tensor, example: Tensor) -> Tensor:
 
 def _rows_of(tensor: Tensor, indices: np.ndarray) -> Tensor:
     try:
-        return tensor.index_select(0, torch.from_numpy(indices).to(tensor.device))
+        index = torch.from_numpy(indices)
+        return tensor.index_select(0, index if tensor.is_cpu else index.to(tensor.device))
     except RuntimeError as error:  # out of range, or a dtype that it lacks
         raise NotGatherable from error
 

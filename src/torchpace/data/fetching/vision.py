@@ -17,6 +17,7 @@ class _Storage(NamedTuple):
     as_int: bool  # whether `__getitem__` passes each through `int`
 
 
+_NUMPY_BYTES = np.dtype(np.uint8)
 TRANSFORMS = ("transform", "target_transform")
 _STORAGES = {
     f"torchvision.datasets.{name}.__getitem__": storage
@@ -37,24 +38,24 @@ def stores_images(dataset: Any) -> bool:
         return False
     if type(dataset.data) not in (Tensor, np.ndarray, np.memmap):
         return False
-    shape = dataset.data.shape[1:]
+    dtype, shape = dataset.data.dtype, dataset.data.shape
     return (
-        str(dataset.data.dtype) in ("uint8", "torch.uint8")
-        and len(shape) == len(storage.axes)
-        and dict(zip(storage.axes, shape)).get("C", 3) == 3
+        (dtype is torch.uint8 or dtype is _NUMPY_BYTES)
+        and len(shape) == 1 + len(storage.axes)
+        and (storage.axes == "HW" or shape[1 + storage.axes.index("C")] == 3)
         and getattr(dataset, storage.labels) is not None
     )
 
 
 def read_images(dataset: Any, indices: np.ndarray) -> Tensor:
     """As [N, C, H, W], in the strides that they are stored in."""
-    images, axes = (
-        torch.as_tensor(picked(dataset.data, indices)),
-        _STORAGES[getter_of(dataset)].axes,
-    )
+    stored = dataset.data.numpy() if type(dataset.data) is Tensor else dataset.data
+    # NumPy wakes no threads. `take` is the quicker, but first copies all of a strided array.
+    images = stored.take(indices, 0) if stored.flags.c_contiguous else stored[indices]
+    axes = _STORAGES[getter_of(dataset)].axes
     if axes == "HW":
-        return images.unsqueeze(1)
-    return images.permute(0, 3, 1, 2) if axes == "HWC" else images
+        return torch.from_numpy(images[:, None])
+    return torch.from_numpy(images.transpose(0, 3, 1, 2) if axes == "HWC" else images)
 
 
 def read_labels(dataset: Any, indices: np.ndarray) -> Any:

@@ -3,16 +3,15 @@
 import itertools
 from collections import deque
 from concurrent import futures
-from functools import cache
 from typing import Any
 
-import threadpoolctl
 import torch
 from torch.utils import data
 
 from torchpace.boot import torch_private
 from torchpace.data.loading.fetcher import Fetcher
 from torchpace.data.loading.seeds import batch_seeds
+from torchpace.data.thread_pool import thread_pool
 
 
 class ThreadIterator(torch_private.BaseLoaderIterator):
@@ -24,9 +23,7 @@ class ThreadIterator(torch_private.BaseLoaderIterator):
             raise AssertionError("prefetch_factor must be greater than 0")
         self._in_order, self._seeds = loader.in_order, batch_seeds(self._base_seed, self._rank)
         device = torch.accelerator.current_device_index() if self._pin_memory else None
-        self._pool = futures.ThreadPoolExecutor(
-            self._num_workers, "torchpace-data", _set_up_thread, (_openmp(), device)
-        )
+        self._pool = thread_pool(self._num_workers, device)
         self._begin_epoch()
 
     def _reset(self, loader: data.DataLoader, first_iter: bool = False) -> None:
@@ -63,20 +60,6 @@ class ThreadIterator(torch_private.BaseLoaderIterator):
             self._pending.pop().cancel()
 
     __del__ = _cancel
-
-
-@cache
-def _openmp() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
-
-
-def _set_up_thread(openmp: threadpoolctl.ThreadpoolController, device: int | None) -> None:
-    # Each thread would start its own team. torch's setter changes other threads too, and its
-    # getter must come first, because torch sets a thread up on first use.
-    torch.get_num_threads()
-    openmp.limit(limits=1)
-    if device is not None:
-        torch.accelerator.set_device_index(device)
 
 
 def _fetch(fetcher: Fetcher, keys: Any, seed: int, pins: bool, device: str | None) -> Any:

@@ -12,7 +12,7 @@ from torch.multiprocessing import get_sharing_strategy, reductions
 from torchpace.boot import torch_private
 from torchpace.data.transfer.blocks import memory_at, nameless_storage, write_to
 
-_LARGEST_INLINE_BYTES = 256 << 10
+_LARGEST_INLINE_BYTES = 1 << 20
 _SMALL_STORAGE_BYTES = 16 << 10
 
 
