@@ -1,5 +1,6 @@
-"""`torchpace.DataLoader` with no settings, against torch's loader at each of its settings.
+"""`torchpace.DataLoader` against torch's loader at each of its settings.
 
+Ours has no settings, but for `workers="auto"` where the work is the script's own (python, waiting).
 Rows: fashion, jpeg, python, cheap, waiting, list. Name some to run only those.
 """
 
@@ -64,12 +65,21 @@ def epoch_s(loader: DataLoader) -> float:
     return time.perf_counter() - started
 
 
-def compare(label: str, dataset: Dataset, counts: list[int], rounds: int, **options) -> None:
+def compare(
+    label: str,
+    dataset: Dataset,
+    counts: list[int],
+    rounds: int,
+    workers: str | None = None,
+    **options,
+) -> None:
     loaders = {
         count: DataLoader(dataset, num_workers=count, persistent_workers=count > 0, **options)
         for count in counts
     }
-    ours = loaders["ours"] = torchpace.DataLoader(dataset, **options)
+    ours = loaders["ours"] = torchpace.DataLoader(
+        dataset, workers=workers, persistent_workers=bool(workers), **options
+    )
     epochs = interleaved({name: partial(epoch_s, one) for name, one in loaders.items()}, 1 + rounds)
     later = {name: statistics.median(times[1:]) for name, times in epochs.items()}
     best = min(counts, key=later.__getitem__)
@@ -109,7 +119,7 @@ def jpeg(counts: list[int], rounds: int) -> None:
 
 
 def python(counts: list[int], rounds: int) -> None:
-    compare("pure Python", Tokenised(8_000), counts, rounds, batch_size=64, shuffle=True)
+    compare("pure Python", Tokenised(8_000), counts, rounds, "auto", batch_size=64, shuffle=True)
 
 
 def cheap(counts: list[int], rounds: int) -> None:
@@ -118,7 +128,15 @@ def cheap(counts: list[int], rounds: int) -> None:
 
 def waiting(counts: list[int], rounds: int) -> None:
     dataset = Rows(4_096, wait_s=0.002)
-    compare("2 ms of waiting a sample", dataset, [8, 16, 32], rounds, batch_size=16, shuffle=True)
+    compare(
+        "2 ms of waiting a sample",
+        dataset,
+        [8, 16, 32],
+        rounds,
+        "auto",
+        batch_size=16,
+        shuffle=True,
+    )
 
 
 def long_list(counts: list[int], rounds: int) -> None:

@@ -29,7 +29,7 @@ def tokenising():
     dataset, cores = Tokenised(8000), len(os.sched_getaffinity(0))
     workers = cores if cores > 1 else 0
     stock = DataLoader(dataset, 64, num_workers=workers, persistent_workers=workers > 0)
-    loaders = torchpace.DataLoader(dataset, 64), stock
+    loaders = torchpace.DataLoader(dataset, 64, workers="auto", persistent_workers=True), stock
     return [lambda loader=loader: sum(1 for _ in loader) for loader in loaders]
 
 

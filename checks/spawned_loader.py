@@ -1,4 +1,4 @@
-"""Our loader in spawned workers gives the batches that it gives with none."""
+"""Our loader in spawned workers gives the batches that torch's gives."""
 
 import torch
 from torchvision.transforms import v2
@@ -17,14 +17,15 @@ class Noisy(torch.utils.data.Dataset):
         return self.images[index] + torch.randn(1)
 
 
-def two_epochs(dataset, **options):
+def two_epochs(kind, dataset, **options):
     torch.manual_seed(0)
-    transform = v2.Compose([v2.RandomCrop(12), v2.RandomHorizontalFlip()])
-    loader = torchpace.DataLoader(dataset, 50, True, batch_transform=transform, **options)
+    loader = kind(dataset, 50, True, num_workers=2, multiprocessing_context="spawn", **options)
     return torch.cat([*loader, *loader])
 
 
 if __name__ == "__main__":
     dataset = Noisy()
-    spawned = two_epochs(dataset, num_workers=2, multiprocessing_context="spawn")
-    print("the same batches:", torch.equal(spawned, two_epochs(dataset, num_workers=0)))
+    crop = v2.CenterCrop(12)
+    ours = two_epochs(torchpace.DataLoader, dataset, batch_transform=crop)
+    stock = crop(two_epochs(torch.utils.data.DataLoader, dataset))
+    print("the same batches:", torch.equal(ours, stock))
