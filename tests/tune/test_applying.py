@@ -5,6 +5,7 @@ import io
 import pickle
 import random
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, Subset, TensorDataset
 from torchvision.datasets import ImageFolder
 
+from tests.tune.simulation import SURVEY
 from torchpace.boot.patching import Order
 from torchpace.speedups.engine.log import SpeedupLog
 from torchpace.tune.applying.patcher import PlanPatcher
@@ -28,6 +30,8 @@ from torchpace.tune.changes.flush_denormals import FlushDenormals
 from torchpace.tune.changes.precision import Precision
 from torchpace.tune.changes.sample_cache import SampleCache
 from torchpace.tune.changes.workers import Workers
+from torchpace.tune.throughput import Throughput
+from torchpace.tune.trial.records import TrialMetadata
 
 
 @contextlib.contextmanager
@@ -166,6 +170,13 @@ def test_a_model_in_channels_last_can_add_to_a_list_that_it_is_given():
     assert len(maps) == 2 and not maps[1].is_contiguous()
 
 
+def test_a_compiled_model_can_still_be_traced_by_fx():
+    with applied(Compile()):
+        traced = torch.fx.symbolic_trace(nn.Sequential(nn.Sequential(nn.Linear(2, 2))))
+    assert [node.op for node in traced.graph.nodes] == ["placeholder", "call_module", "output"]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated")
 def test_a_model_can_still_be_scripted_and_traced():
     model, signal = nn.Sequential(nn.Linear(2, 2), nn.ReLU()), torch.rand(3, 2)
     expected = model(signal)
@@ -213,6 +224,13 @@ def test_a_batch_size_spares_loaders_unlike_the_one_that_was_tried():
     with applied(BatchSize(1, 32, "TensorDataset", "RandomSampler")):
         loaders = DataLoader(rows, shuffle=True), DataLoader(rows), DataLoader(range(9), 1, True)
     assert [loader.batch_size for loader in loaders] == [32, 1, 1]
+
+
+def test_the_batch_size_that_is_tried_on_a_stream_applies_to_it():
+    stream = TrialMetadata(dataset="Stream", sampler="_Endless", is_stream=True, batch_size=1)
+    (first,) = BatchSize.candidates(replace(SURVEY, best=Throughput(1, metadata=stream)))
+    with applied(first.change):
+        assert DataLoader(Stream()).batch_size == 4
 
 
 def test_the_batched_loader_keeps_the_order_and_the_loader():

@@ -42,10 +42,11 @@ def test_ranks_are_timed_together_and_running_out_of_memory_is_only_a_result(tmp
     runner = TrialRunner(command, find_sandbox(), folders[0], 1000, 0.1, lambda progress: None)
     stock = runner.survey(folders[1])
     plans = [(BatchSize(4, size, "Tensor", "DistributedSampler"),) for size in (20, 100)]
-    larger, too_large = runner.measure([Variant("larger", plan) for plan in plans])
+    plans.append((BatchSize(4, 20, "Photos"),))
+    larger, too_large, idle = runner.measure([Variant("larger", plan) for plan in plans])
     assert (stock.processes, stock.metadata.epoch_steps, stock.losses[0][0]) == (2, 500, 4)
     assert (larger.processes, larger.metadata.epoch_steps, larger.losses[0][0]) == (2, 100, 20)
-    assert too_large.reason == OUT_OF_MEMORY
+    assert too_large.reason == OUT_OF_MEMORY and idle.reason == "it did not take effect"
 
 
 @pytest.mark.parametrize(

@@ -57,8 +57,8 @@ def summary(tuning: Tuning) -> str:
     kept = [line for each in tuning.kept for line in [outcome(each), *_wrapped(each.note, 11)]]
     blocks.append(kept + [outcome(each) for each in tuning.rejected])
     blocks.append(_batch_plot(tuning.batch_sizes))
-    if tuning.untried:
-        titles = ", ".join(each.title for each in tuning.untried)
+    if tuning.untried or tuning.was_cut_short:
+        titles = ", ".join(each.title for each in tuning.untried) or "the final trials"
         blocks.append(_wrapped(f"Not settled in the time: {titles}. Raise --budget.", 0))
     if tuning.worth_allowing:
         names = ",".join(dict.fromkeys(each.name for each in tuning.worth_allowing))

@@ -220,8 +220,8 @@ class TrialRunner:
         logs, elapsed_s = trial.step_groups(), timing.spent_s + turn_s
         found = window.throughput(logs, has_ended and trial.child.returncode == 0)
         if found and (has_ended or refusal or self._is_whole(found, elapsed_s)):
-            return _fell_back(variant, trial) or found
-        if window.after_first_epoch and (failure := _fell_back(variant, trial)):
+            return _not_applied(variant, trial, is_over=True) or found
+        if window.after_first_epoch and (failure := _not_applied(variant, trial, is_over=False)):
             return failure
         if refusal or has_ended:
             # Plain runs that stop after some steps were not stopped by a change of ours.
@@ -249,12 +249,12 @@ class TrialRunner:
         time.sleep(_LOOK_S)
 
 
-def _fell_back(variant: Variant, trial: Trial) -> TrialFailure | None:
-    """A change that fell back was not tried, whatever the trial's throughput."""
+def _not_applied(variant: Variant, trial: Trial, is_over: bool) -> TrialFailure | None:
+    """Such a change was not tried, whatever the trial's throughput."""
     entries = read_entries(Path(trial.settings.folder))
     for change in variant.plan:
         own = [entry for entry in entries if entry.speedup == change.name]
         reasons = [entry.detail for entry in own if entry.outcome != "applied"]
-        if reasons and (len(reasons) == len(own) or change.gains_after_first_epoch):
-            return TrialFailure(f"it does not apply: {reasons[0]}")
+        if (is_over and len(reasons) == len(own)) or (reasons and change.gains_after_first_epoch):
+            return TrialFailure(": ".join(["it did not take effect", *reasons[:1]]))
     return None

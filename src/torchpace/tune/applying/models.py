@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
+from torch.fx import Proxy
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torchpace.boot import torch_private
@@ -34,8 +35,9 @@ def wrap_models(speedup: Speedup, wrap: Wrap, detail: str, innermost: bool) -> N
 
 def _call(module: nn.Module, /, *args: object, **kwargs: object) -> object:
     call: Call = getattr(type(module), _STOCK_CALL)
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # an export stays stock
-        return call(module, *args, **kwargs)
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    if is_traced or any(isinstance(each, Proxy) for each in (*args, *kwargs.values())):
+        return call(module, *args, **kwargs)  # an export stays stock
     if module not in _calls:
         is_scripted = isinstance(module, torch.jit.ScriptModule)
         has_weights = next(module.parameters(), None) is not None

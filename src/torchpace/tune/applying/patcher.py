@@ -1,7 +1,6 @@
 """What a change's `apply` is handed: the patcher, with torch and all that needs torch."""
 
 import inspect
-import traceback
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -10,6 +9,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from torchpace.boot import torch_private, training
 from torchpace.boot.patching import Function
+from torchpace.machine.threads import fix_threads
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.tune.applying.cached_dataset import SampleCaches
 from torchpace.tune.applying.loss_scaling import LossScaler
@@ -69,11 +69,4 @@ class PlanPatcher(Speedup):
         return iterate(loader)
 
     def fix_threads(self, count: int) -> None:
-        def set_planned(stock: Function, theirs: int) -> None:
-            callers = (
-                frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None)
-            )
-            stock(theirs if any(name.endswith(".worker") for name in callers) else count)
-
-        torch.set_num_threads(count)
-        self.around(torch, "set_num_threads", set_planned)
+        fix_threads(count, self)

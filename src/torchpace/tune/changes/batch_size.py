@@ -84,5 +84,6 @@ def _candidate(survey: Survey, old: int, size: int) -> Candidate | None:
     title = f"Batch size {size}" + " for each rank" * (survey.best.processes > 1)
     edit = survey.at_loader(f"DataLoader(..., batch_size={size})")
     share = max(survey.share("small-batch"), 0.5 if old <= 8 else 0.2)
-    change = BatchSize(old, size, metadata.dataset, metadata.sampler)
+    sampler = None if metadata.is_stream else metadata.sampler
+    change = BatchSize(old, size, metadata.dataset, sampler)
     return Candidate(change, title, edit, share * (1 - survey.best.data_share), note)
