@@ -1,10 +1,12 @@
 import itertools
 import sys
 from time import perf_counter
+from types import SimpleNamespace
 
 import pytest
 
 from torchpace.runner.command import parse_command
+from torchpace.tune import trial_runner
 from torchpace.tune.changes.batch_size import BatchSize
 from torchpace.tune.sandbox import find_sandbox
 from torchpace.tune.throughput import Throughput
@@ -101,3 +103,21 @@ def test_trials_take_turns_and_their_clocks_leave_the_others_out(tmp_path, scrip
     turns = [pid for pid, _ in itertools.groupby(log.read_text().split())]
     assert len(set(turns)) == 2 and len(turns) > 2
     assert min(suspended) >= 0.2
+
+
+def test_the_budget_waits_while_kernels_are_compiled(tmp_path, monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    clock.monotonic, clock.sleep = (
+        lambda: clock.now,
+        lambda s: vars(clock).update(now=clock.now + s),
+    )
+    monkeypatch.setattr(trial_runner, "time", clock)
+
+    class Compiling:
+        is_preparing = property(lambda _: clock.now < 500)
+        waiting = property(lambda _: int(clock.now > 502))
+        has_ended = refusal = False
+
+    runner = TrialRunner(None, None, tmp_path, 300, 1, str)
+    runner._await_start_up([Compiling()], 0)
+    assert (runner.left_s, runner.start_up_s) == pytest.approx((298, 2), abs=0.5)

@@ -134,6 +134,10 @@ def is_compiled_module(module: object) -> bool:
     return hasattr(module, "_orig_mod")
 
 
+def worker_count(loader_iterator: object) -> int:
+    return int(getattr(loader_iterator, "_num_workers", 0))
+
+
 def stored_values(sparse: Any) -> Any:
     """Unlike `values()`, also of a tensor that is not coalesced."""
     return sparse._values()

@@ -93,6 +93,13 @@ class Trial:
         return len(self._files(records.WAITING))
 
     @property
+    def is_preparing(self) -> bool:
+        """Whether it waits for what is done once for each installation, by a module of ours."""
+        return (
+            not self._logs and self._total(lambda p: "-m torchpace." in " ".join(p.cmdline())) > 0
+        )
+
+    @property
     def refusal(self) -> str:
         notes = (path.read_text(encoding="utf-8") for path in self._files(records.REFUSED))
         return next((f"it was stopped because {note}" for note in notes if note), "")

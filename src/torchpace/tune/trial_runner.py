@@ -93,7 +93,10 @@ class TrialRunner:
 
     @property
     def left_s(self) -> float:
-        return self.budget_s - (time.monotonic() - self._began)
+        return self.budget_s - self._now()
+
+    def _now(self) -> float:
+        return time.monotonic() - self._began
 
     def cost_s(self, variants: Sequence[Variant]) -> float:
         """An estimate of how long `measure` would take."""
@@ -178,39 +181,39 @@ class TrialRunner:
         return speedup_environment(Settings(accelerate=True))
 
     def _await_start_up(self, trials: list[Trial], reserve_s: float) -> None:
-        began = time.monotonic()
+        began = self._now()
         processes = self._survey.processes if self._survey else 1
         first_at: dict[Trial, float] = {}
 
         def is_ready(trial: Trial) -> bool:
-            now, waiting = time.monotonic(), trial.waiting
+            now, waiting = self._now(), trial.waiting
             is_overdue = waiting and now - first_at.setdefault(trial, now) > _PEER_WAIT_S
             return bool(waiting >= processes or is_overdue or trial.has_ended or trial.refusal)
 
         while not all([is_ready(trial) for trial in trials]) and self.left_s > reserve_s:  # noqa: C419
-            self._pause("starting the script")
-        self.start_up_s = (time.monotonic() - began) / max(len(trials) / self.at_once, 1)
+            self._pause("starting the script", trials)
+        self.start_up_s = (self._now() - began) / max(len(trials) / self.at_once, 1)
 
     def _time_in_turns(self, timings: list[_Timing], reserve_s: float) -> None:
         """Short turns put all trials through the same changes in the machine's speed."""
         waiting = deque(timings)
         while waiting:
             timing = waiting.popleft()
-            trial, began, began_cpu_s = timing.trial, time.monotonic(), timing.trial.cpu_s()
+            trial, began, began_cpu_s = timing.trial, self._now(), timing.trial.cpu_s()
             turn_s = _TURN_S if self.takes_turns and waiting else math.inf
             trial.release()
-            while timing.result is None and time.monotonic() - began < turn_s:
-                self._pause(f"timing {timing.variant.name}")
-                timing.result = self._look(timing, time.monotonic() - began, reserve_s)
+            while timing.result is None and self._now() - began < turn_s:
+                self._pause(f"timing {timing.variant.name}", [trial])
+                timing.result = self._look(timing, self._now() - began, reserve_s)
             if timing.result is None:
                 trial.suspend()
                 waiting.append(timing)
             else:
-                self._busy_cores = (trial.cpu_s() - began_cpu_s) / (time.monotonic() - began)
+                self._busy_cores = (trial.cpu_s() - began_cpu_s) / (self._now() - began)
                 self._memory_bytes = max(self._memory_bytes, trial.memory_bytes())
                 trial.halt()
                 trial.close()
-            timing.spent_s += time.monotonic() - began
+            timing.spent_s += self._now() - began
             self._timing_s[timing.variant.name] = timing.spent_s
 
     def _look(self, timing: _Timing, turn_s: float, reserve_s: float) -> TrialResult | None:
@@ -242,11 +245,16 @@ class TrialRunner:
             return throughput.processes >= self._survey.processes
         return throughput.source >= BACKWARD or elapsed_s >= _WITHOUT_BACKWARD_S
 
-    def _pause(self, doing: str) -> None:
+    def _pause(self, doing: str, trials: list[Trial]) -> None:
         if self._on_tick:
             self._on_tick()
         self._show(f"{doing}; {max(self.left_s, 0):.0f} s of the budget left")
         time.sleep(_LOOK_S)
+        stopped_at = self._now()
+        while any(trial.is_preparing for trial in trials):
+            self._show("compiling kernels, once; the budget waits")
+            time.sleep(5 * _LOOK_S)
+            self._began += self._now() - stopped_at
 
 
 def _not_applied(variant: Variant, trial: Trial, is_over: bool) -> TrialFailure | None:

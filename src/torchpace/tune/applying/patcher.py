@@ -62,10 +62,7 @@ class PlanPatcher(Speedup):
 
     def iterate_in_batches(self, loader: DataLoader) -> Iterator[object]:
         from torchpace.data.loader import iterate
-        from torchpace.data.loading.collation import Collation
 
-        if isinstance(loader.collate_fn, Collation):  # it is ours already
-            raise Unsupported
         return iterate(loader)
 
     def fix_threads(self, count: int) -> None:

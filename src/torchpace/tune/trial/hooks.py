@@ -41,7 +41,8 @@ def _watch_loaders(patcher: Patcher, timer: StepTimer) -> None:
         timer.began_pass(timer.now() - began)
         metadata.dataset = type(loader.dataset).__name__
         metadata.sampler = type(loader.sampler).__name__
-        metadata.workers, metadata.pins = int(loader.num_workers), bool(loader.pin_memory)
+        metadata.workers = torch_private.worker_count(iterator)
+        metadata.pins = bool(loader.pin_memory)
         metadata.is_stream = isinstance(loader.dataset, IterableDataset)
         metadata.batch_size, metadata.epoch_steps = loader.batch_size, None
         forks = isinstance(iterator, torch_private.WorkerLoaderIterator)
