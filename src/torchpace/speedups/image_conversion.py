@@ -39,7 +39,7 @@ def install(speedup: Speedup) -> None:
     from torchvision.transforms import ToTensor, _functional_tensor
     from torchvision.transforms import functional as F
 
-    from torchpace.speedups.engine.images import Offers, functional, replace_v2_kernel
+    from torchpace.speedups.engine.images import OFFERS, functional, replace_v2_kernel
     from torchpace.vision.kernels.structs import SCALE
     from torchpace.vision.program import Program
 
@@ -51,7 +51,7 @@ def install(speedup: Speedup) -> None:
         result = normalized(image, mean, std)
         return image.copy_(result) if inplace else result
 
-    Offers.add(speedup, [SCALE])
+    OFFERS.add(speedup, [SCALE])
     # A copy of the function made before we came could no longer be pickled by its name.
     if sys.getrefcount(F.to_tensor) <= 2:
         speedup.replace(F, "to_tensor", to_tensor)

@@ -101,7 +101,7 @@ def install(speedup: Speedup) -> None:
     from torchvision.transforms import _functional_pil, _functional_tensor
     from torchvision.transforms import functional as F
 
-    from torchpace.speedups.engine.images import Offers, functional, replace_v2_kernel
+    from torchpace.speedups.engine.images import OFFERS, functional, replace_v2_kernel
 
     def install_v2(v2: Any) -> None:
         resize = functional(Program.resize, is_v2=True)
@@ -118,7 +118,7 @@ def install(speedup: Speedup) -> None:
         replace_v2_kernel(speedup, "gaussian_blur", functional(Program.gaussian_blur, True), Image)
         speedup.replace(v2._geometry, "_get_perspective_coeffs", _coefficients)
 
-    Offers.add(speedup, s.ROUNDED)
+    OFFERS.add(speedup, s.ROUNDED)
     for name, add in _V1.items():
         speedup.replace(_functional_tensor, name, functional(add))
     for name in "adjust_hue", "resize":

@@ -21,13 +21,14 @@ compiled.
 """
 
 from types import ModuleType
+from typing import Any
 
 import torch
 
 from torchpace.boot.patching import Function
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.registry import Exactness, register
-from torchpace.vision.pipeline import Pipeline, pipeline_of
+from torchpace.vision.pipeline import Pipeline, Stage, pipeline_of
 from torchpace.vision.program import Untranslatable
 from torchpace.vision.transforms import TABLE, Transform
 
@@ -59,52 +60,52 @@ def example() -> object:
 def install(speedup: Speedup) -> None:
     from torchvision import transforms as v1
 
-    from torchpace.speedups.engine.images import Offers, require_kernels
-    from torchpace.vision import samples
+    from torchpace.speedups.engine.images import OFFERS, require_kernels
+    from torchpace.vision.samples import advance
 
-    def fused(pipeline: Pipeline, start: int, inputs: Inputs) -> tuple[int, object]:
-        if pipeline.names[start] not in TABLE:
-            raise Unsupported
+    @speedup.guarded
+    def fused(pipeline: Pipeline, start: int, inputs: Inputs) -> tuple[Stage, object] | None:
+        nonlocal reported
         try:
-            stop, outputs, kinds = samples.advance(
-                require_kernels(), pipeline, start, inputs, Offers.rules
-            )
+            done = advance(require_kernels(), pipeline, start, inputs, OFFERS.rules)
         except Untranslatable as reason:
-            raise Unsupported(*reason.args) from None
-        if kinds not in reported:
-            reported.add(kinds)
-            Offers.report(kinds)
-        return stop, outputs
+            return speedup.fell_back(str(reason))
+        if done and not (kinds := done[0].programs[0].kinds) <= reported:
+            reported |= kinds
+            for lender, own in (*OFFERS.kinds.items(), (speedup, kinds)):
+                if not kinds.isdisjoint(own):
+                    lender.applied()
+        return done
 
-    def forward(self: Transform, /, *inputs: object, **named: object) -> object:
-        if named or not inputs:
-            raise Unsupported
-        return fused(pipeline_of(self), 0, inputs)[1]
+    def forward(stock: Function, self: Transform, /, *inputs: object, **named: object) -> object:
+        pipeline = pipeline_of(self)
+        if inputs and not named and pipeline.names[0] and (done := fused(pipeline, 0, inputs)):
+            return done[1]
+        return stock(self, *inputs, **named)
 
-    def compose(stock: Function, self: Transform, /, *inputs: object, **named: object) -> object:
+    def compose(stock: Function, self: Transform, /, *inputs: Any, **named: object) -> object:
         steps, start, unpacks = self.transforms, 0, len(inputs) > 1
         pipeline = pipeline_of(steps) if type(steps) in (list, tuple) else None
         if named or not inputs or not pipeline or not pipeline.transforms:
             return stock(self, *inputs, **named)
-        while True:
-            before, (start, outputs) = start, advance(_as_written, pipeline, start, inputs)
-            if pipeline.names[before] not in TABLE:  # it may have changed the others' settings
-                pipeline = pipeline_of(steps)
-            if start >= len(pipeline.transforms):
-                return outputs
+        while start < len(pipeline.transforms):
+            is_known = pipeline.names[start] in TABLE
+            if is_known and (done := fused(pipeline, start, inputs)):
+                start, outputs = done[0].stop, done[1]
+            else:
+                start, outputs = start + 1, pipeline.transforms[start](*inputs)
+                if not is_known:  # it may have changed the others' settings
+                    pipeline = pipeline_of(steps)
             inputs = outputs if unpacks else (outputs,)
+        return outputs
 
     def install_v2(v2: ModuleType) -> None:
         speedup.around(v2.Compose, "forward", compose)
         for name in TABLE.keys() - {"RandomChoice", "Identity", "ToPureTensor", "ToImage"}:
-            speedup.replace(getattr(v2, name), "forward", forward)
+            speedup.around(getattr(v2, name), "forward", forward)
 
-    advance, reported = speedup.attempt(fused), set()
+    reported: set[int] = set()
     speedup.around(v1.Compose, "__call__", compose)
     for name in _V1_THAT_DRAW:
-        speedup.replace(getattr(v1, name), "forward", forward)
+        speedup.around(getattr(v1, name), "forward", forward)
     speedup.when_imported("torchvision.transforms.v2", install_v2)
-
-
-def _as_written(pipeline: Pipeline, start: int, inputs: Inputs) -> tuple[int, object]:
-    return start + 1, pipeline.transforms[start](*inputs)

@@ -60,7 +60,7 @@ class BatchedTransform:
         batch = inputs[0] if len(inputs) == 1 else inputs
         pipeline, next_seed = pipeline_of(self.transform), self._seeds(generator)
         if is_image_column(batch) and len(inputs) == 1:
-            if not len(batch):
+            if isinstance(batch, Tensor) and not batch.shape[0]:
                 return self(batch.new_zeros(1, *batch.shape[1:]), generator=generator, pil=pil)[:0]
             given = _column(batch, pil)
             result = stages.transformed(Batch([given]), pipeline, next_seed)[0]
@@ -149,7 +149,10 @@ def _count(batch: Tree) -> int:
         if len(column):
             return len(column)
     if isinstance(batch, Tensor):
-        raise ValueError(f"batched takes a batch [N, C, H, W], not shape {list(batch.shape)}")
+        raise ValueError(
+            "batched takes a uint8 or floating-point batch [N, C, H, W], "
+            f"not {batch.dtype} of shape {list(batch.shape)}"
+        )
     if isinstance(batch, (list, tuple)) and not batch:
         raise ValueError("batched was given an empty list, which has no image size")
     raise TypeError(

@@ -76,7 +76,10 @@ def samples_of(columns: Sequence[Column], spec: pytree.TreeSpec) -> list[Tree]:
 def is_image(value: object, ndim: int = 3) -> bool:
     kind = kind_of(type(value))
     if isinstance(value, Tensor):
-        return kind in (forms.TENSOR, forms.IMAGE, "") and value.ndim == ndim
+        is_plain = kind in (forms.TENSOR, "") and (
+            value.dtype is torch.uint8 or value.is_floating_point()
+        )
+        return (is_plain or kind == forms.IMAGE) and value.ndim == ndim
     return kind == forms.PIL and ndim == 3
 
 

@@ -21,7 +21,7 @@ _PROBLEMS = {
     s.BLUR_TOO_WIDE: "the kernel must be less than twice as large as the image",
     s.NOTHING_LEFT: "no pixel would be left",
 }
-_ITEM, _OPERATION = np.dtype(s.Item), np.dtype(s.Operation)
+_OPERATION = np.dtype(s.Operation)
 _HUGE_PAGE_BYTES = 4 << 20
 _SHARED_BYTES = 1 << 20  # a smaller batch is done before other threads have woken
 
@@ -45,7 +45,9 @@ def groups_of(column: Column) -> list[Group] | None:
         if not (found := _form(kind, tensor, tensor.shape[1:])):
             return None
         form, is_flat = found
-        return [Group(form, range(len(tensor)), tensor[:, None] if is_flat else tensor, is_flat)]
+        return [
+            Group(form, range(tensor.shape[0]), tensor[:, None] if is_flat else tensor, is_flat)
+        ]
     groups: dict[tuple[Form, bool], tuple[list[int], list[Tensor]]] = {}
     for sample, value in enumerate(column):
         kind = kind_of(type(value)) or forms.TENSOR
@@ -75,61 +77,56 @@ def _form(kind: str, tensor: Tensor, shape: Sequence[int]) -> tuple[Form, bool] 
 
 
 class Drawn(NamedTuple):
-    items: np.ndarray
-    operations: np.ndarray  # a row for each item, of which it uses the first `count`
+    items: ctypes.Array[s.Item]
+    operations: np.ndarray  # each item's in turn, and then unused room
 
 
 def draw(group: Group, program: Program, seed: int) -> Drawn:
-    """Raises `Unfit`, with its cause and the step, for an image that a step cannot take."""
-    values = group.values
+    """Raises `Unfit`, with its cause and the item, for an image that a step cannot take."""
+    values, kernels, count = group.values, load_kernels(s.KERNELS), len(group.samples)
     if isinstance(values, Tensor):
-        items = np.frombuffer(bytearray(_item(values)) * len(values), _ITEM)
-        items["sample"] = samples = np.arange(len(values))
-        items["address"] += samples * (values.stride(0) * values.element_size())
+        items = (s.Item * count)(_item(values, 0))
+        kernels.repeat(ctypes.addressof(items), count, values.stride(0) * values.element_size())
     else:
-        items = np.frombuffer(bytearray().join(map(_item, values)), _ITEM)
-        items["sample"] = group.samples
-    operations = np.empty((len(items), program.most_operations), _OPERATION)
-    steps = ctypes.addressof(program.packed), len(program.steps)
-    room = operations.ctypes.data, program.most_operations
-    done = load_kernels(s.KERNELS).draw(*steps, items.ctypes.data, len(items), *room, seed)
-    if done < len(items):
-        raise Unfit(_PROBLEMS[items["problem"][done]], items["failed_step"][done], done)
+        items = (s.Item * count)(*map(_item, values, group.samples))
+    operations = np.empty(count * program.most_operations, _OPERATION)
+    room = operations.ctypes.data
+    done = kernels.draw(
+        program.address, len(program.steps), ctypes.addressof(items), count, room, seed
+    )
+    if done < count:
+        raise Unfit(_PROBLEMS[items[done].problem], items[done])
     return Drawn(items, operations)
 
 
-def _item(tensor: Tensor) -> bytes:
-    if kind_of(type(tensor)) in forms.POINTS:
-        return bytes(s.Item(0, 0, 1, *forms.size_of(tensor)))
-    address = tensor.data_ptr() if tensor.is_cpu else 0
-    return bytes(s.Item(address, tensor.element_size(), *tensor.shape[-3:], *tensor.stride()[-3:]))
+def _item(tensor: Tensor, sample: int) -> s.Item:
+    if type(tensor) is not Tensor:  # points
+        return s.Item(0, 0, 1, *forms.size_of(tensor), sample=sample)
+    address, layout = (
+        tensor.data_ptr() if tensor.is_cpu else 0,
+        (*tensor.shape[-3:], *tensor.stride()[-3:]),
+    )
+    return s.Item(address, tensor.element_size(), *layout, sample)
 
 
 def transformed(group: Group, program: Program, seed: int) -> Column:
     kind, dtype, _ = program.form
-    is_mask = kind == forms.MASK
-    if is_mask and group.form.dtype not in (torch.uint8, torch.int64):
+    if kind == forms.MASK and group.form.dtype not in (torch.uint8, torch.int64):
         group = group._replace(values=_widened(group.values))
-    drawn, values = draw(group, program, seed), group.values
+    (items, operations), values = draw(group, program, seed), group.values
     if kind in forms.POINTS:
-        return [
-            points.moved(*each, dtype) for each in zip(values, _operations_of(drawn), strict=True)
-        ]
+        return [points.moved(each, item, dtype) for each, item in zip(values, items)]
     distinct = [values] if isinstance(values, Tensor) else values
     outputs = None
     if torch.float64 not in program.dtypes and all(map(_suits_kernel, distinct)):
-        outputs = _executed(drawn.items, program.form)
+        outputs = _executed(items, program.form)
     if outputs is None:
-        outputs = on_device.execute(program, drawn.items, drawn.operations, values)
+        outputs = on_device.execute(program, [item.count for item in items], operations, values)
     if isinstance(outputs, Tensor):
-        return Stack((outputs[:, 0] if group.is_flat else outputs).to(dtype), kind)
+        outputs = outputs[:, 0] if group.is_flat else outputs
+        return Stack(outputs if outputs.dtype is dtype else outputs.to(dtype), kind)
     each = (Stack((x if group.is_flat else x[None]).to(dtype), kind) for x in outputs)
     return [rows(stack)[0] for stack in each]
-
-
-def _operations_of(drawn: Drawn) -> list[list[s.Operation]]:
-    each = zip(drawn.operations, drawn.items["count"].tolist())
-    return [[*(s.Operation * count).from_buffer(row)] for row, count in each]
 
 
 def _widened(masks: Any) -> Any:
@@ -147,28 +144,27 @@ def _suits_kernel(tensor: Tensor) -> bool:
     )
 
 
-def _executed(items: np.ndarray, form: Form) -> Tensor | list[Tensor] | None:
+def _executed(items: ctypes.Array[s.Item], form: Form) -> Tensor | list[Tensor] | None:
     """None if a pixel is out of the kernel's range."""
     dtype = form.dtype if form.dtype in (torch.uint8, torch.int64) else torch.float32
-    heights, widths = items["new_height"], items["new_width"]
-    lengths = heights * widths * form.channels
-    ends = lengths.cumsum()
-    output = _empty(int(ends[-1]), dtype)
-    items["output"] = output.data_ptr() + (ends - lengths) * dtype.itemsize
-    items["output_item_bytes"], items["interleaved"] = dtype.itemsize, False
+    last, channels = items[-1], form.channels
+    if last.all_alike:
+        output = _empty((len(items), channels, last.new_height, last.new_width), dtype)
+    else:
+        output = _empty((last.offset + last.new_height * last.new_width, channels), dtype)
     threads = torch.get_num_threads() if output.nbytes >= _SHARED_BYTES else 1
-    if failure := load_kernels(s.KERNELS).execute(items.ctypes.data, len(items), threads):
-        if failure == s.OUT_OF_MEMORY:
-            raise MemoryError
-        return None
-    if len({*heights.tolist()}) == len({*widths.tolist()}) == 1:
-        return output.view(len(items), form.channels, int(heights[0]), int(widths[0]))
-    each = zip(output.split(lengths.tolist()), heights.tolist(), widths.tolist())
-    return [part.view(form.channels, height, width) for part, height, width in each]
+    target = output.data_ptr(), dtype.itemsize
+    failure = load_kernels(s.KERNELS).execute(ctypes.addressof(items), len(items), *target, threads)
+    if failure == s.OUT_OF_MEMORY:
+        raise MemoryError
+    if failure or last.all_alike:
+        return None if failure else output
+    parts = output.split([item.new_height * item.new_width for item in items])
+    return [x.view(channels, item.new_height, item.new_width) for x, item in zip(parts, items)]
 
 
-def _empty(length: int, dtype: torch.dtype) -> Tensor:
-    if length * dtype.itemsize < _HUGE_PAGE_BYTES:
-        return torch.empty(length, dtype=dtype, device="cpu")
+def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if math.prod(shape) * dtype.itemsize < _HUGE_PAGE_BYTES:
+        return torch.empty(shape, dtype=dtype, device="cpu")
     # NumPy asks the system for huge pages. Faulting in small ones takes as long as the transforms.
-    return torch.from_numpy(np.empty(length * dtype.itemsize, np.uint8)).view(dtype)
+    return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))

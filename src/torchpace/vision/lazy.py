@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,15 +20,8 @@ Picture = torch.Tensor | Image.Image | np.ndarray
 _SMALL = 1 << 16  # values; above about this many, torch shares an operator among its threads
 _MOST_VALUES = 1 << 26
 _FEW_PIXELS = 20_000
+_ONLY_FLIPS, _ONLY_RESIZES = {s.MAYBE, s.FLIP}, {s.RESIZE}
 _DTYPES = torch.float32, torch.uint8
-
-
-class Declined(Untranslatable):
-    """Torchvision's code must take this call from the given step on. Nothing has been drawn."""
-
-    def __init__(self, step: int = 0, image: int = 0) -> None:
-        super().__init__()
-        self.step, self.image = step, image
 
 
 class _Layout(NamedTuple):
@@ -41,19 +34,23 @@ class _Layout(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _layout(
     kind: str, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...]
-) -> _Layout:
+) -> _Layout | str:
+    """Or why the kernels do not take such an image."""
     if dtype not in _DTYPES and not (kind == forms.MASK and dtype is torch.int64):
-        raise Untranslatable(f"{dtype} images")
+        return f"{dtype} images"
     if is_flat := kind == forms.MASK and len(shape) == 2:
         shape, strides = (1, *shape), (shape[0] * strides[0], *strides)
-    if len(shape) != 3:
-        raise Untranslatable("a tensor that is not one [C, H, W] image")
+    if len(shape) != 3 or kind not in (*forms.PLAIN, forms.PIL, forms.IMAGE, forms.MASK):
+        return "a tensor that is not one [C, H, W] image"
     (channels, height, width), (plane, pitch, stride) = shape, strides
     interleaved = plane == 1 and stride == channels and pitch >= width * stride
     if not interleaved and not (stride == 1 and plane >= pitch * height >= width * height):
-        raise Untranslatable("an image with unusual strides")
-    require(height > 1 and width > 1 and 0 < channels * height * width <= _MOST_VALUES)
-    item = s.Item(0, dtype.itemsize, *shape, *strides)
+        return "an image with unusual strides"
+    if height < 2 or width < 2 or not 0 < channels * height * width <= _MOST_VALUES:
+        return ""
+    if (rounds_once := _uniform_rounds_once()) is None:
+        return "this torch draws numbers in a new way"
+    item = s.Item(0, dtype.itemsize, *shape, *strides, rounds_once=rounds_once)
     item.interleaved, item.gapped = interleaved, pitch != width * stride
     return _Layout(Form(kind, dtype, channels), bytes(item), channels * height * width, is_flat)
 
@@ -61,147 +58,145 @@ def _layout(
 class LazyImage:
     """An image or a mask, and the operations drawn for it. Raises `Untranslatable` for others."""
 
-    __slots__ = "address", "given", "item", "layout", "operations", "pixels"
+    __slots__ = "form", "given", "item", "layout", "operations", "pixels"
 
-    def __init__(self, given: Picture) -> None:
-        kind, self.address = kind_of(type(given)), 0
+    def __init__(self, given: Any) -> None:
+        kind, address = kind_of(type(given)), 0
         self.given = self.pixels = given
-        if isinstance(given, torch.Tensor):
+        if kind == forms.PIL:
+            channels, (width, height) = forms.PIL_CHANNELS.get(given.mode), given.size
+            if not channels:
+                raise Untranslatable(f"PIL images of mode {given.mode}")
+            strides = 1, width * channels, channels
+            layout = _layout(kind, torch.uint8, (channels, height, width), strides)
+        elif isinstance(given, torch.Tensor):
             if kind != forms.TENSOR:
-                require(kind in (forms.IMAGE, forms.MASK))
                 self.pixels = given = given.as_subclass(torch.Tensor)
-            require(given.is_cpu)
+            if not given.is_cpu:
+                raise Untranslatable
             if given.requires_grad or given.layout is not torch.strided or given.is_neg():
                 raise Untranslatable("an image that requires grad, or is sparse")
-            self.address = given.data_ptr()
-            self.layout = _layout(kind, given.dtype, given.shape, given.stride())
-        elif isinstance(given, Image.Image):
-            if not (channels := forms.PIL_CHANNELS.get(given.mode)):
-                raise Untranslatable(f"PIL images of mode {given.mode}")
-            shape = channels, *given.size[::-1]
-            self.layout = _layout(kind, torch.uint8, shape, (1, shape[2] * channels, channels))
+            address, layout = (
+                given.data_ptr(),
+                _layout(kind, given.dtype, given.shape, given.stride()),
+            )
         else:
             require(kind == forms.ARRAY and given.ndim == 3 and given.dtype == np.uint8)
             require(given.flags.writeable)  # torch warns
-            planes, self.address = given.transpose(2, 0, 1), given.ctypes.data
-            self.layout = _layout(kind, torch.uint8, planes.shape, planes.strides)
+            planes = given.transpose(2, 0, 1)
+            address, layout = (
+                given.ctypes.data,
+                _layout(kind, torch.uint8, planes.shape, planes.strides),
+            )
+        if isinstance(layout, str):
+            raise Untranslatable(layout)
+        self.layout, self.form, self.item = (
+            layout,
+            layout.form,
+            s.Item.from_buffer_copy(layout.item),
+        )
+        self.item.address = address
 
-    def draw(self, kernels: Kernels, program: Program, twister: int) -> s.Item:
-        self.item = item = s.Item.from_buffer_copy(self.layout.item)
-        self.operations = (s.Operation * program.most_operations)()
-        if twister:
-            item.twister, item.rounds_once = twister, _uniform_rounds_once()
-        steps, operations = ctypes.addressof(program.packed), ctypes.addressof(self.operations)
-        kernels.draw(steps, len(program.steps), ctypes.addressof(item), 1, operations, 0, 0)
-        return item
-
-    def result(self, kernels: Kernels, form: Form) -> Picture:
-        item, pixels = self.item, self.pixels
-        if not item.count and form.kind == self.layout.form.kind:
-            return self.given
-        crop = self.operations[item.count - 1]
-        is_view = item.count and crop.kind == s.CROP and form.kind != forms.PIL
-        if is_view:  # with the strides of the whole
-            item.count -= 1
-            item.new_height, item.new_width = crop.old_height, crop.old_width
-        if item.count:
-            pixels = self._executed(kernels, form)
-        if not isinstance(pixels, torch.Tensor):
-            return pixels
-        if is_view:
-            pixels = pixels[
-                ..., crop.top : crop.top + crop.height, crop.left : crop.left + crop.width
-            ]
-        return forms.marked(pixels, form.kind)
-
-    def _executed(self, kernels: Kernels, form: Form) -> torch.Tensor | Image.Image:
-        item, (kind, dtype, channels), source = self.item, form, self.pixels
-        height, width, item.address = item.new_height, item.new_width, self.address
-        if isinstance(source, Image.Image):
-            packed = self._cropped(source).tobytes()
-            item.address = ctypes.cast(packed, ctypes.c_void_p).value or 0
+    def result(self, kernels: Kernels, form: Form) -> Picture | None:
+        """None if a pixel is out of the kernel's range."""
+        item, kind = self.item, form.kind
+        count, height, width = item.count, item.new_height, item.new_width
+        if not count:
+            return self.given if kind == self.form.kind else forms.marked(self.pixels, kind)
+        if kind != forms.PIL and (crop := self.operations[count - 1]).kind == s.CROP:
+            # A cropped tensor is a view, with the strides of the whole.
+            item.count, item.new_height, item.new_width = count - 1, crop.old_height, crop.old_width
+            whole = self.result(kernels, form._replace(kind=forms.TENSOR))
+            rows, columns = slice(crop.top, crop.top + height), slice(crop.left, crop.left + width)
+            return None if whole is None else forms.marked(whole[..., rows, columns], kind)
+        if self.form.kind == forms.PIL:
+            packed = self._cropped().tobytes()
+            item.address = ctypes.c_void_p.from_buffer(ctypes.c_char_p(packed)).value or 0
+        _, dtype, channels = form
         if kind == forms.PIL:
-            memory = bytearray(channels * height * width)
-            item.output, item.interleaved = (
-                ctypes.addressof(ctypes.c_char.from_buffer(memory)),
-                True,
-            )
+            return self._picture(kernels, channels)
+        shape = channels, height, width
+        strides = (
+            (1, width * channels, channels) if item.interleaved else (height * width, width, 1)
+        )
+        if self.layout.is_flat:
+            output = torch.empty_strided(shape[1:], strides[1:], dtype=dtype)
         else:
-            shape = channels, height, width
-            strides = (
-                (1, width * channels, channels) if item.interleaved else (height * width, width, 1)
-            )
-            flat = self.layout.is_flat
-            output = torch.empty_strided(shape[flat:], strides[flat:], dtype=dtype)
-            item.output = output.data_ptr()
-        item.output_item_bytes = dtype.itemsize
-        if kernels.execute(ctypes.addressof(item), 1, 1):
-            raise Declined
-        if kind != forms.PIL:
-            return output
-        picture = Image.frombytes("L" if channels == 1 else "RGB", (width, height), memory)
-        if isinstance(source, Image.Image) and not item.loses_info:
-            picture.info = source.info.copy()
+            output = torch.empty_strided(shape, strides, dtype=dtype)
+        if kernels.execute(ctypes.addressof(item), 1, output.data_ptr(), dtype.itemsize, 1):
+            return None
+        return output if kind == forms.TENSOR else forms.marked(output, kind)
+
+    def _picture(self, kernels: Kernels, channels: int) -> Image.Image | None:
+        item = self.item
+        memory, item.interleaved = bytearray(channels * item.new_height * item.new_width), True
+        address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        if kernels.execute(ctypes.addressof(item), 1, address, 1, 1):
+            return None
+        mode = "L" if channels == 1 else "RGB"
+        picture = Image.frombytes(mode, (item.new_width, item.new_height), memory)
+        if self.form.kind == forms.PIL and not item.loses_info:
+            picture.info = self.given.info.copy()
         return picture
 
-    def _cropped(self, picture: Image.Image) -> Image.Image:
+    def _cropped(self) -> Image.Image:
         """Copying pixels out of Pillow is slow, so take only those that are needed."""
-        box = self.operations[0]
+        box, picture = self.operations[0], self.given
         if self.layout.values < _SMALL or box.kind not in (s.CROP, s.RESIZE):
-            return picture
-        if (box.width, box.height) == picture.size:
             return picture
         corners = box.left, box.top, box.left + box.width, box.top + box.height
         box.top, box.left, self.item.pitch = 0, 0, box.width * self.item.channels
-        return picture.crop(corners)
+        return picture if (box.width, box.height) == picture.size else picture.crop(corners)
 
     def gains_from(self, program: Program) -> bool:
         """Some of torchvision's and Pillow's own code is as fast, unless we save copies as well."""
         (kind, dtype, channels), _, values, _ = self.layout
-        if not program.steps:
-            return True
-        first, kinds = program.steps[0], program.kinds
-        if first.kind == s.RESIZE and kind != forms.PIL and first.is_v2 and dtype is torch.uint8:
-            # torch has SIMD code of its own for interleaved bytes.
-            item = s.Item.from_buffer_copy(self.layout.item)
-            if item.interleaved and not item.gapped and values >= _FEW_PIXELS * channels:
-                return first.interpolation < s.BILINEAR
-        if kinds == {s.RESIZE} and program.form.kind == kind == forms.PIL:
-            return values >= _FEW_PIXELS * channels
-        if values <= _SMALL:
-            return True
-        rounds = not kinds.isdisjoint(s.ROUNDED)
+        kinds, is_tiny = program.kinds, values < _FEW_PIXELS * channels
+        if kinds == _ONLY_FLIPS and not program.rules.in_company:
+            return False
+        if is_tiny or not kinds:
+            return kind != forms.PIL or kinds != _ONLY_RESIZES
+        first, rounds = program.steps[0], not kinds.isdisjoint(s.ROUNDED)
         if kind == forms.PIL:
             return (rounds or s.SCALE in kinds) and not first.left + first.top
-        return torch.get_num_threads() <= (4 if rounds else 2 if s.SCALE in kinds else 0)
+        resizes_bytes = first.kind == s.RESIZE and first.is_v2 and dtype is torch.uint8
+        if resizes_bytes and channels > 1 and self.item.interleaved and not self.item.gapped:
+            return False  # torch has SIMD code of its own for those
+        most_threads = 4 if rounds else 2 if s.SCALE in kinds else 0
+        return values <= _SMALL or torch.get_num_threads() <= most_threads
 
 
 def transformed(
     kernels: Kernels, images: Sequence[LazyImage], programs: Sequence[Program]
-) -> list[Picture]:
-    """Each image through its program, all with the same draws. Raises `Declined`."""
+) -> list[Picture] | int:
+    """Each image through its program, all with the same draws.
+
+    Or else nothing is drawn, and this gives the first transform that torchvision must take, or 0.
+    """
     if not images[0].gains_from(programs[0]):
-        raise Declined
+        return 0
     state = torch.default_generator.get_state() if programs[0].is_random else None
-    twister = 0 if state is None else state.data_ptr()
-    for index, image in enumerate(images):
-        item = image.draw(kernels, programs[index], twister)
-        if item.problem:
-            raise Declined(item.failed_step, index)
-        if index and (item.height, item.width) != (images[0].item.height, images[0].item.width):
-            raise Declined
+    for image, program in zip(images, programs):
+        item = image.item
+        image.operations = operations = (s.Operation * program.most_operations)()
+        item.twister = 0 if state is None else state.data_ptr()
+        address, room = ctypes.addressof(item), ctypes.addressof(operations)
+        if not kernels.draw(program.address, len(program.steps), address, 1, room, 0):
+            return item.failed_owner
     if item.words:
         # Torch itself now draws as many words. Others come if a thread has drawn in between.
         words, view = _words(item.words)
         words.random_()
         if view[-1] != item.last_word & 0x7FFFFFFF:
-            raise Declined
-    try:
-        return [image.result(kernels, program.form) for image, program in zip(images, programs)]
-    except Exception:
-        if state is not None:
-            torch.default_generator.set_state(state)
-        raise
+            return 0
+    results = []
+    for image, program in zip(images, programs):
+        if (result := image.result(kernels, program.form)) is None:
+            if state is not None:
+                torch.default_generator.set_state(state)
+            return 0
+        results.append(result)
+    return results
 
 
 @functools.cache
@@ -212,7 +207,7 @@ def _words(count: int) -> tuple[torch.Tensor, ctypes.Array[ctypes.c_int32]]:
 
 
 @functools.cache
-def _uniform_rounds_once() -> bool:
+def _uniform_rounds_once() -> bool | None:
     """That depends on the compiler that built torch, and on the CPU."""
     first, second = (torch.Generator().manual_seed(0) for _ in range(2))
     words = torch.empty(32, dtype=torch.int32).random_(generator=first).numpy()
@@ -221,4 +216,4 @@ def _uniform_rounds_once() -> bool:
     for rounds_once, offset in (True, offsets), (False, offsets.astype(np.float32)):
         if (offset + 0.25).astype(np.float32).tolist() == drawn:
             return rounds_once
-    raise Untranslatable("this torch draws numbers in a new way")
+    return None

@@ -21,7 +21,7 @@ class _Part(NamedTuple):
 
 
 def execute(
-    program: Program, items: np.ndarray, operations: np.ndarray, images: Tensor | list[Tensor]
+    program: Program, counts: list[int], operations: np.ndarray, images: Tensor | list[Tensor]
 ) -> Tensor | list[Tensor]:
     """The results are floats, whatever the program's dtype."""
     is_wide = not program.dtypes.isdisjoint((torch.float64, torch.int64, torch.int32))
@@ -32,11 +32,11 @@ def execute(
         parts = [
             _Part(np.array([at]), x[None].to(working, copy=True)) for at, x in enumerate(images)
         ]
-    used = np.arange(operations.shape[1]) < items["count"][:, None]
-    for order in np.unique(operations["order"][used]):
-        taken = used & (operations["order"] == order)
-        own = operations[np.arange(len(items)), taken.argmax(1)]
-        own["kind"][~taken.any(1)] = s.COPY
+    operations, owners = operations[: sum(counts)], np.repeat(np.arange(len(counts)), counts)
+    for order in np.unique(operations["order"]):
+        taken, own = operations["order"] == order, np.zeros(len(counts), operations.dtype)
+        own["kind"] = s.COPY
+        own[owners[taken]] = operations[taken]
         parts = [piece for part in _merged(parts) for piece in _advance(part, own, program)]
     parts = _merged(parts)
     if len(parts) == 1:
@@ -49,7 +49,6 @@ def _advance(part: _Part, operations: np.ndarray, program: Program) -> Iterator[
     """Split images by what they do next, and do it."""
     own = operations[part.members]
     keys = np.stack([own["kind"], own["new_height"], own["new_width"]], 1)
-    keys[own["kind"] == s.COPY, 1:] = 0
     distinct, kinds = np.unique(keys, axis=0, return_inverse=True)
     for index, (kind, _, _) in enumerate(distinct):
         chosen = np.flatnonzero(kinds.ravel() == index)

@@ -1,6 +1,6 @@
 """A transform's programs, kept for as long as none of its settings changes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,24 +12,34 @@ from torchpace.vision.transforms import Transform, flattened, torchvision_name
 # What a setting of the wrong type or length leads to. torchvision then gives its own error.
 BAD_SETTINGS = Untranslatable, TypeError, ValueError, LookupError, AttributeError
 _MOST_KEPT = 64
+_CONTAINERS = {
+    "list",
+    "tuple",
+    "Compose",
+    "Sequential",
+    "ModuleList",
+    "RandomApply",
+    "RandomChoice",
+}
+_ATOMS = {int, float, bool, str, type(None)}
 
 
 class Stage(NamedTuple):
-    """The transforms up to `stop`, as one program."""
+    """The transforms up to `stop`, as a program for each of some forms."""
 
-    program: Program
+    programs: list[Program]
     stop: int
-    owners: list[int]  # the transform behind each step
     obstacle: Exception | None  # why the next transform is no part of it
 
 
 class Pipeline:
     def __init__(self, transform: Transform) -> None:
-        self.root, self.transforms = transform, list(flattened(transform))
-        self.names = [torchvision_name(part) for part in self.transforms]
+        parts = flattened(transform)
+        self.transforms, self.names = [part for part, _ in parts], [name for _, name in parts]
+        self._root = transform  # so that no other object gets its id
         self._settings = [*transforms.GLOBAL_HOOKS, *_settings_of(transform)]
         self._snapshot = _snapshot(self._settings)
-        self._stages: dict[tuple[Form, int, int, Rules], Stage] = {}
+        self._stages: dict[tuple[tuple[Form, ...], int, int, Rules], Stage] = {}
 
     def is_current(self) -> bool:
         try:
@@ -37,32 +47,27 @@ class Pipeline:
         except (ValueError, RuntimeError):  # a list or a number has become an array
             return False
 
-    def stages(self, forms: Sequence[Form], start: int, stop: int, rules: Rules) -> list[Stage]:
-        """For each form, as many transforms from `start` as all of them can take in a kernel."""
-        stages = []
-        for form in forms:
-            key = form, start, stop, rules
-            if key not in self._stages:
-                self._stages[key] = self._translated(*key)
-            stages.append(stage := self._stages[key])
-            if stage.stop < stop and len(forms) > 1:
-                return self.stages(forms, start, stage.stop, rules)
-        return stages
+    def stage(self, forms: tuple[Form, ...], start: int, stop: int, rules: Rules) -> Stage:
+        """As many transforms from `start` as all the forms can take in a kernel."""
+        key = forms, start, stop, rules
+        stage = self._stages.get(key)
+        if stage is None:
+            if len(self._stages) >= _MOST_KEPT:
+                self._stages.clear()
+            stage = self._stages[key] = self._translated(*key)
+        return stage
 
-    def _translated(self, form: Form, start: int, stop: int, rules: Rules) -> Stage:
-        program, obstacle = Program(form, rules), None
-        owners: list[int] = []
+    def _translated(self, forms: tuple[Form, ...], start: int, stop: int, rules: Rules) -> Stage:
+        programs = {form: Program(form, rules) for form in forms}
         for index in range(start, stop):
             try:
-                transforms.translate(self.transforms[index], program)
+                for program in programs.values():
+                    program.owner = index
+                    transforms.translate(self.transforms[index], self.names[index], program)
             except BAD_SETTINGS as error:
-                del program.steps[len(owners) :]
-                program.form, stop, obstacle = form, index, error.with_traceback(None)
-                break
-            form = program.form
-            owners += [index] * (len(program.steps) - len(owners))
-        program.finish()
-        return Stage(program, stop, owners, obstacle)
+                shorter = self._translated(forms, start, index, rules)
+                return shorter._replace(obstacle=error.with_traceback(None))
+        return Stage([programs[form].finished() for form in forms], stop, None)
 
 
 _kept: dict[int, Pipeline] = {}
@@ -83,9 +88,9 @@ def _settings_of(transform: Transform) -> Iterator[object]:
     cls = type(transform)
     if cls in (list, tuple):
         yield transform
-    elif cls.__name__ in (*transforms.TABLE, "Compose", "Sequential", "ModuleList"):
+    elif cls.__name__ in transforms.TABLE or cls.__name__ in _CONTAINERS:
         yield from (vars(transform), vars(cls))
-    if torchvision_name(transform) in ("Compose", "RandomApply", "RandomChoice"):
+    if cls.__name__ in _CONTAINERS and torchvision_name(transform):
         inner = transforms.children(transform)
         for child in inner if inner is transform or type(inner) is list else [inner]:
             yield from _settings_of(child)
@@ -93,15 +98,15 @@ def _settings_of(transform: Transform) -> Iterator[object]:
 
 def _snapshot(value: object) -> object:
     """A copy that equals `value` until something in it is changed."""
-    if isinstance(value, MappingProxyType | set):  # a class's methods; a module's buffer names
-        return value.copy()
-    if isinstance(value, dict):
-        return {key: _snapshot(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_snapshot, value))
-    if isinstance(value, int | float | str) or type(value).__eq__ is object.__eq__:
+    if type(value) in _ATOMS:
         return value
-    return _Identical(value)
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in value.items()} if value else {}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(_snapshot, value))
+    if isinstance(value, (MappingProxyType, set)):  # a class's methods; a module's buffer names
+        return value.copy()
+    return value if type(value).__eq__ is object.__eq__ else _Identical(value)
 
 
 class _Identical:

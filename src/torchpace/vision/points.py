@@ -1,18 +1,16 @@
 """Boxes and key points take their image's operations through torchvision's own functionals."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
 from torchpace.vision.kernels import structs as s
 
 
-def moved(points: Tensor, operations: Sequence[s.Operation], dtype: torch.dtype) -> Tensor:
+def moved(points: Tensor, item: s.Item, dtype: torch.dtype) -> Tensor:
     from torchvision.transforms.v2 import functional as F
 
     points = points.clone()
-    for op in operations:
+    for op in (s.Operation * item.count).from_address(item.operations):
         step = s.Step.from_address(op.step)
         if op.kind == s.FLIP:
             points = F.horizontal_flip(points) if step.is_horizontal else F.vertical_flip(points)

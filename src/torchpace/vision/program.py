@@ -18,7 +18,7 @@ from torchpace.vision.kernels import structs as s
 Value = float | Sequence[float]
 Fill = float | Sequence[float] | None
 
-_MORE_OPERATIONS = {s.JITTER: 3, s.CROP: 1, s.CENTER_CROP: 1}  # than one
+_OPERATION_COUNTS = {s.MAYBE: 0, s.JITTER: 4, s.CROP: 2, s.CENTER_CROP: 2}  # other than one
 _PILLOW_FILTERS: dict[object, str] = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
@@ -43,31 +43,30 @@ def require(condition: object) -> None:
 
 
 class Program:
-    is_v2 = False  # of the steps being added
+    owner, is_v2 = 0, False  # of the steps being added
+    most_operations, is_random = 1, False
 
     def __init__(self, form: Form, rules: Rules) -> None:
         self.form, self.rules, self.strict = form, rules, rules.strict
         self.dtypes = {form.dtype}
+        self.kinds: set[int] = set()
         self.steps: list[s.Step] = []
         self.constants: dict[int, ctypes.Array[ctypes.c_float]] = {}  # by address
 
-    def finish(self) -> None:
-        steps = self.steps
-        self.kinds = frozenset([step.kind for step in steps])
-        self.packed = (s.Step * len(steps))(*steps)
-        self.most_operations = (
-            1 + len(steps) + sum([_MORE_OPERATIONS.get(x.kind, 0) for x in steps])
-        )
-        self.is_random = any(
-            x.kind in s.RANDOM or x.angle.is_drawn or x.sigma.is_drawn for x in steps
-        )
+    def finished(self) -> "Program":
+        self.packed = (s.Step * len(self.steps))(*self.steps)
+        self.address = ctypes.addressof(self.packed)
+        return self
 
     def add(self, kind: int, **settings: object) -> s.Step:
         form = self.form
         require(kind not in self.rules.forbidden and (form.kind != forms.ARRAY or kind == s.COPY))
         only_draws = not form.is_image and kind not in s.MOVES and kind != s.COPY
-        fixed = kind, self.is_v2, self.strict, only_draws, form.depth, form.channels
+        fixed = kind, self.owner, self.is_v2, self.strict, only_draws, form.depth, form.channels
         self.steps.append(step := s.Step(*fixed, **settings))
+        self.kinds.add(kind)
+        self.most_operations += _OPERATION_COUNTS.get(kind, 1)
+        self.is_random |= kind in s.RANDOM or step.angle.is_drawn or step.sigma.is_drawn
         return step
 
     def pad(self, padding: Value, fill: Fill = 0, padding_mode: str = "constant") -> None:

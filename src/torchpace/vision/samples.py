@@ -1,7 +1,6 @@
 """Takes one sample as far through a pipeline as one kernel call can."""
 
 import functools
-from typing import NamedTuple
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
@@ -9,51 +8,42 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from torchpace.ops.loader import Kernels
 from torchpace.vision import forms
 from torchpace.vision.forms import kind_of
-from torchpace.vision.lazy import Declined, LazyImage, Picture, transformed
-from torchpace.vision.pipeline import Pipeline
+from torchpace.vision.lazy import LazyImage, transformed
+from torchpace.vision.pipeline import Pipeline, Stage
 from torchpace.vision.program import Rules, require
 
 _LABELS = int, float, str, bool, type(None)
 
 
-class Progress(NamedTuple):
-    stop: int  # the first transform that is still to do
-    outputs: object
-    kinds: frozenset[int] = frozenset()  # of the steps that the kernel took
-
-
 def advance(
     kernels: Kernels, pipeline: Pipeline, start: int, inputs: tuple[object, ...], rules: Rules
-) -> Progress:
-    """Raises `Untranslatable`, having drawn nothing, if it cannot take the transform at `start`."""
-    if len(inputs) == 1 and kind_of(type(inputs[0])):
-        stop, outputs, kinds = _advance(kernels, pipeline, start, [LazyImage(inputs[0])], rules)
-        return Progress(stop, outputs[0], kinds)
-    is_flat = len(inputs) > 1 and all(type(x) in _LABELS or kind_of(type(x)) for x in inputs)
-    sample = inputs if len(inputs) > 1 else inputs[0]
-    leaves, spec = ([*inputs], None) if is_flat else tree_flatten(sample)
-    places = _places(tuple(map(type, leaves)))
-    images = [LazyImage(leaves[place]) for place in places]
-    stop, outputs, kinds = _advance(kernels, pipeline, start, images, _in_company(rules))
-    for place, output in zip(places, outputs):
-        leaves[place] = output
-    return Progress(stop, tuple(leaves) if spec is None else tree_unflatten(leaves, spec), kinds)
-
-
-def _advance(
-    kernels: Kernels, pipeline: Pipeline, start: int, images: list[LazyImage], rules: Rules
-) -> tuple[int, list[Picture], frozenset[int]]:
-    stop = len(pipeline.transforms)
-    while True:
-        stages = pipeline.stages([image.layout.form for image in images], start, stop, rules)
-        first = stages[0]
-        require(first.stop > start)
-        try:
-            outputs = transformed(kernels, images, [stage.program for stage in stages])
-            return first.stop, outputs, first.program.kinds
-        except Declined as declined:
-            owners = stages[declined.image].owners
-            stop = owners[declined.step] if owners else start
+) -> tuple[Stage, object] | None:
+    """The stage that it took from `start`, and the outputs. If none, it has drawn nothing."""
+    is_alone, stop = len(inputs) == 1 and kind_of(type(inputs[0])), len(pipeline.transforms)
+    if not is_alone:
+        is_flat = len(inputs) > 1 and all(type(x) in _LABELS or kind_of(type(x)) for x in inputs)
+        leaves, spec = (
+            ([*inputs], None) if is_flat else tree_flatten(inputs if inputs[1:] else inputs[0])
+        )
+        places, rules = _places(tuple(map(type, leaves))), _in_company(rules)
+    while stop > start:
+        if is_alone:
+            images = [LazyImage(inputs[0])]
+            stage = pipeline.stage((images[0].form,), start, stop, rules)
+        else:
+            images = [LazyImage(leaves[place]) for place in places]
+            require(len({(image.item.height, image.item.width) for image in images}) == 1)
+            stage = pipeline.stage(tuple([image.form for image in images]), start, stop, rules)
+        outputs = transformed(kernels, images, stage.programs) if stage.stop > start else 0
+        if isinstance(outputs, int):
+            stop = outputs
+        elif is_alone:
+            return stage, outputs[0]
+        else:
+            for place, output in zip(places, outputs):
+                leaves[place] = output
+            return stage, tuple(leaves) if spec is None else tree_unflatten(leaves, spec)
+    return None
 
 
 @functools.lru_cache(maxsize=64)

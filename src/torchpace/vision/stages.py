@@ -14,7 +14,7 @@ from torchpace.vision.columns import Column, columns_of, rows, samples_of
 from torchpace.vision.forms import Form
 from torchpace.vision.groups import Group
 from torchpace.vision.kernels import structs as s
-from torchpace.vision.pipeline import Pipeline, Stage, pipeline_of
+from torchpace.vision.pipeline import Pipeline, pipeline_of
 from torchpace.vision.program import Rules, Unfit
 from torchpace.vision.transforms import Transform, branches, is_v2
 
@@ -48,36 +48,30 @@ def _in_kernels(
     grouped = [groups.groups_of(batch.columns[place]) or [] for place in batch.places]
     if not all(grouped) or (len(grouped) > 1 and len({*map(_sizes, grouped)}) > 1):
         return None
-    wanted = [group.form for column in grouped for group in column]
-    stages = pipeline.stages(wanted, start, len(pipeline.transforms), rules)
-    if stages[0].stop == start:
-        for form in wanted:
-            stage = pipeline.stages([form], start, start + 1, rules)[0]
-            if isinstance(stage.obstacle, Unfit):
-                raise _unfit(pipeline.transforms[start], form.dtype, stage.obstacle)
+    wanted = tuple([group.form for column in grouped for group in column])
+    programs, stop, obstacle = pipeline.stage(wanted, start, len(pipeline.transforms), rules)
+    if stop == start:
+        if isinstance(obstacle, Unfit):
+            raise _unfit(pipeline.transforms[start], "these images", obstacle)
         return None
-    seed, each = next_seed() if stages[0].program.is_random else 0, iter(stages)
-    for place, column in zip(batch.places, grouped):
-        parts = [_group_transformed(group, next(each), pipeline, seed) for group in column]
-        batch.columns[place] = _merged([group.samples for group in column], parts)
-    return stages[0].stop
+    seed, each = next_seed() if programs[0].is_random else 0, iter(programs)
+    try:
+        for place, column in zip(batch.places, grouped):
+            parts = [groups.transformed(group, next(each), seed) for group in column]
+            batch.columns[place] = _merged([group.samples for group in column], parts)
+    except Unfit as unfit:
+        item = unfit.args[1]
+        image = f"an image of {item.height} by {item.width} pixels"
+        raise _unfit(pipeline.transforms[item.failed_owner], image, unfit) from None
+    return stop
 
 
 def _sizes(column: list[Group]) -> frozenset[tuple[int, tuple[int, ...]]]:
     return frozenset(pair for group in column for pair in zip(group.samples, group.sizes()))
 
 
-def _group_transformed(group: Group, stage: Stage, pipeline: Pipeline, seed: int) -> Column:
-    try:
-        return groups.transformed(group, stage.program, seed)
-    except Unfit as unfit:
-        _, step, member = unfit.args
-        size = f"size {list(group.sizes()[member])}"
-        raise _unfit(pipeline.transforms[stage.owners[step]], size, unfit) from None
-
-
-def _unfit(transform: Transform, what: object, unfit: Unfit) -> ValueError:
-    return ValueError(f"{_one_line(transform)} cannot take an image of {what}: {unfit.args[0]}")
+def _unfit(transform: Transform, what: str, unfit: Unfit) -> ValueError:
+    return ValueError(f"{_one_line(transform)} cannot take {what}: {unfit.args[0]}")
 
 
 def _merged(samples: Sequence[Sequence[int]], parts: Sequence[Column]) -> Column:
@@ -139,12 +133,10 @@ def lines(pipeline: Pipeline) -> tuple[Line, ...]:
 
 def _lines(pipeline: Pipeline) -> Iterator[Line]:
     for index, transform in enumerate(pipeline.transforms):
-        program, stop, _, obstacle = pipeline.stages([_ANY_IMAGE], index, index + 1, Rules(False))[
-            0
-        ]
+        programs, stop, obstacle = pipeline.stage((_ANY_IMAGE,), index, index + 1, Rules(False))
         if stop > index or (isinstance(obstacle, Unfit) and not branches(transform)):
             moves = stop == index and pipeline.names[index] != "Normalize"
-            moves = moves or not program.kinds.isdisjoint(s.MOVES)
+            moves = moves or not programs[0].kinds.isdisjoint(s.MOVES)
             yield Line(f"compiled:    {_one_line(transform)}", True, moves)
         elif options := branches(transform):
             for option, chance in zip(*options):

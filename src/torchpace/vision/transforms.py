@@ -1,6 +1,6 @@
 """The table of torchvision's transforms: the steps that each class stands for, in v1 and v2."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -13,32 +13,36 @@ from torchpace.vision.program import Fill, Program, random_box, require
 Transform = Any  # any callable, or a list of them; torchvision's classes share no typed interface
 
 GLOBAL_HOOKS = modules._global_forward_hooks, modules._global_forward_pre_hooks
-_METHODS = "forward", "get_params", "make_params", "transform", "check_inputs"
+_TORCHVISION = "torchvision.transforms."
+_TORCH_CLASSES: dict[type, str] = {
+    nn.Sequential: "Compose",
+    nn.ModuleList: "Compose",
+    nn.Identity: "Identity",
+}
+_METHODS = {"__call__", "forward", "get_params", "make_params", "transform", "check_inputs"}
+_OVERRIDES = (
+    *_METHODS,
+    "_forward_hooks",
+    "_forward_pre_hooks",
+    "_backward_hooks",
+    "_compiled_call_impl",
+)
 
 
 def torchvision_name(transform: Transform) -> str:
     """The name of a class of torchvision's; empty for subclasses and hooked or patched objects."""
     cls = type(transform)
-    if cls in (list, tuple):
+    if cls is list or cls is tuple:
         return "Compose"
-    is_container = cls in (nn.Sequential, nn.ModuleList)
-    if not (is_container or cls is nn.Identity or _is_torchvisions(cls)):
+    if not (cls in _TORCH_CLASSES or cls.__module__.startswith(_TORCHVISION)):
         return ""
-    if isinstance(transform, nn.Module):
-        hooks = transform._forward_hooks, transform._forward_pre_hooks, transform._backward_hooks
-        if any(hooks) or any(GLOBAL_HOOKS) or transform._compiled_call_impl:
+    own, methods = vars(transform), vars(cls)
+    if any(map(own.get, _OVERRIDES)) or (any(GLOBAL_HOOKS) and isinstance(transform, nn.Module)):
+        return ""
+    for name in methods.keys() & _METHODS:
+        if not str(getattr(methods[name], "__module__", "")).startswith((_TORCHVISION, "torch.nn")):
             return ""
-    for name in (*_METHODS, "__call__"):
-        method = getattr(cls, name, None)
-        if name in vars(transform) or (method and not _is_torchvisions(method, "torch.nn.")):
-            return ""
-    return "Compose" if is_container else cls.__name__
-
-
-def _is_torchvisions(definition: object, *others: str) -> bool:
-    return str(getattr(definition, "__module__", "")).startswith(
-        ("torchvision.transforms.", *others)
-    )
+    return _TORCH_CLASSES.get(cls, cls.__name__)
 
 
 def is_v2(transform: Transform) -> bool:
@@ -49,12 +53,11 @@ def children(container: Transform) -> Sequence[Transform]:
     return getattr(container, "transforms", container)
 
 
-def flattened(transform: Transform) -> Iterator[Transform]:
-    if torchvision_name(transform) == "Compose":
-        for child in children(transform):
-            yield from flattened(child)
-    else:
-        yield transform
+def flattened(transform: Transform) -> list[tuple[Transform, str]]:
+    """The transforms inside any `Compose`s, with their `torchvision_name`s."""
+    if (name := torchvision_name(transform)) != "Compose":
+        return [(transform, name)]
+    return [part for child in children(transform) for part in flattened(child)]
 
 
 def branches(transform: Transform) -> tuple[Sequence[Transform], Sequence[float]] | None:
@@ -70,23 +73,30 @@ def branches(transform: Transform) -> tuple[Sequence[Transform], Sequence[float]
     return None
 
 
-def translate(transform: Transform, program: Program) -> None:
+def translate(transform: Transform, name: str, program: Program) -> None:
     """Add a transform's steps, or raise `Untranslatable`."""
-    for part in flattened(transform):
-        name, program.is_v2 = torchvision_name(part), is_v2(part)
-        require(name in TABLE)
-        if program.strict and not program.is_v2:  # v1 takes one image, and drops its mark
-            require(program.form.kind in forms.UNMARKED and not program.rules.in_company)
-        if hasattr(part, "p") and name != "RandomChoice":
-            _maybe(program, part.p, TABLE[name], part)
-        else:
-            TABLE[name](part, program)
+    require(name in TABLE)
+    program.is_v2 = is_v2(transform)
+    if program.strict and not program.is_v2:  # v1 takes one image, and drops its mark
+        require(program.form.kind in forms.UNMARKED and not program.rules.in_company)
+    if "p" in vars(transform) and name != "RandomChoice":
+        _maybe(program, transform.p, TABLE[name], transform)
+    else:
+        TABLE[name](transform, program)
+
+
+def _translate_all(transform: Transform, program: Program) -> None:
+    for part, name in flattened(transform):
+        translate(part, name, program)
 
 
 def _maybe(
     program: Program, chance: float, add: Callable[[Transform, Program], object], part: Transform
 ) -> None:
     require(isinstance(chance, (int, float)))
+    if chance >= 1 and not program.strict:  # torchvision draws even so
+        add(part, program)
+        return
     gate, start, form = program.add(s.MAYBE, chance=chance), len(program.steps), program.form
     add(part, program)
     require(program.form == form)
@@ -100,7 +110,7 @@ def _random_choice(choice: Transform, program: Program) -> None:
     jumps = {}
 
     def add_option(option: Transform, program: Program) -> None:
-        translate(option, program)
+        _translate_all(option, program)
         jump = program.add(s.MAYBE, chance=0)
         jumps[len(program.steps)] = jump
 
@@ -179,7 +189,7 @@ def _to_pure_tensor(t: Transform, program: Program) -> None:
 # `translate` adds the chance `p` of those that have one.
 TABLE: dict[str, Callable[[Transform, Program], object]] = {
     "Identity": lambda t, p: None,
-    "RandomApply": lambda t, p: translate(children(t), p),
+    "RandomApply": lambda t, p: _translate_all(children(t), p),
     "RandomChoice": _random_choice,
     "RandomHorizontalFlip": lambda t, p: p.add(s.FLIP, is_horizontal=True),
     "RandomVerticalFlip": lambda t, p: p.add(s.FLIP, is_horizontal=False),

@@ -1,5 +1,6 @@
 """How the speed-ups of torchvision attach to it. Imported only once torchvision is."""
 
+import marshal
 import sys
 import types
 from collections.abc import Callable, Collection
@@ -12,37 +13,32 @@ from torchpace.ops.cache import KernelsUnavailable
 from torchpace.ops.loader import Kernels, load_kernels
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
-from torchpace.vision.forms import UNMARKED
+from torchpace.vision.forms import UNMARKED, Form
 from torchpace.vision.kernels import structs as s
 from torchpace.vision.lazy import LazyImage, Picture, transformed
 from torchpace.vision.pipeline import BAD_SETTINGS
 from torchpace.vision.program import Program, Rules, Untranslatable, require
 
 _STRICT = Rules(strict=True)
+_MOST_KEPT = 64
 _OPTIONAL = s.ROUNDED | {s.SCALE}
 
 
 class Offers:
     """Which speed-ups lend their kinds of steps to `transform-draws`."""
 
-    speedups: dict[Speedup, frozenset[int]] = {}
-    rules = _STRICT._replace(forbidden=_OPTIONAL)
+    def __init__(self) -> None:
+        self.kinds: dict[Speedup, Collection[int]] = {}
+        self.rules = _STRICT._replace(forbidden=_OPTIONAL)
 
-    @classmethod
-    def add(cls, speedup: Speedup, kinds: Collection[int]) -> None:
-        cls._set({**cls.speedups, speedup: frozenset(kinds)})
-        speedup.undo.callback(lambda: cls._set({**cls.speedups, speedup: frozenset()}))
+    def add(self, speedup: Speedup, kinds: Collection[int]) -> None:
+        self.kinds[speedup] = kinds
+        self.rules = _STRICT._replace(forbidden=_OPTIONAL.difference(*self.kinds.values()))
+        if kinds:
+            speedup.undo.callback(self.add, speedup, ())
 
-    @classmethod
-    def report(cls, kinds: frozenset[int]) -> None:
-        for speedup, own in cls.speedups.items():
-            if own & kinds:
-                speedup.applied()
 
-    @classmethod
-    def _set(cls, speedups: dict[Speedup, frozenset[int]]) -> None:
-        cls.speedups = {speedup: kinds for speedup, kinds in speedups.items() if kinds}
-        cls.rules = _STRICT._replace(forbidden=_OPTIONAL.difference(*speedups.values()))
+OFFERS = Offers()
 
 
 def require_kernels() -> Kernels:
@@ -58,21 +54,35 @@ def require_kernels() -> Kernels:
 
 def functional(add: Callable[..., None], is_v2: bool = False) -> Callable[..., Picture]:
     """A method of `Program`, as a fast path for the functional that has its arguments."""
+    kept: dict[tuple[Form, bytes], Program] = {}
 
-    def fast(image: Picture, /, *arguments: Any, **named: Any) -> Picture:
+    def program_for(form: Form, arguments: tuple[object, ...], named: dict[str, Any]) -> Program:
+        try:
+            key = form, marshal.dumps((arguments, named))  # a quick copy of plain values
+        except ValueError:
+            key = form, b""
+        if not key[1] or key not in kept:
+            require(form.kind in UNMARKED)
+            program = Program(form, _STRICT)
+            program.is_v2 = is_v2
+            add(program, *arguments, **named)
+            if len(kept) >= _MOST_KEPT:
+                kept.clear()
+            kept[key] = program.finished()
+            return program
+        return kept[key]
+
+    def fast(image: Picture, /, *arguments: object, **named: object) -> Picture:
         kernels = require_kernels()
         try:
             lazy = LazyImage(image)
-            require(lazy.layout.form.kind in UNMARKED)
-            program = Program(lazy.layout.form, _STRICT)
-            program.is_v2 = is_v2
-            add(program, *arguments, **named)
-            program.finish()
-            return transformed(kernels, [lazy], [program])[0]
-        except Untranslatable as reason:
-            raise Unsupported(*reason.args) from None
-        except BAD_SETTINGS:
-            raise Unsupported from None
+            program = program_for(lazy.form, arguments, named)
+        except BAD_SETTINGS as reason:
+            raise Unsupported(*reason.args if type(reason) is Untranslatable else ()) from None
+        outputs = transformed(kernels, (lazy,), (program,))
+        if isinstance(outputs, int):
+            raise Unsupported
+        return outputs[0]
 
     return fast
 

@@ -26,7 +26,8 @@ _fitted_size, _central_box = kernel(geometry.fitted_size), kernel(geometry.centr
 def draw_item(steps: int, count: int, item: Item) -> None:
     index = 0
     while index < count and not item.problem:
-        step, first, item.failed_step = step_at(steps, index), item.count, index
+        step, first = step_at(steps, index), item.count
+        item.failed_owner = step.owner
         if step.kind == s.MAYBE:
             drawn, chance = between(item, 0.0, 1.0), float32(step.chance)
             _doubt(item, step, drawn == chance)  # v1 and v2 differ there

@@ -5,7 +5,17 @@ import ctypes
 import numpy as np
 from numba import float32
 
-from torchpace.ops.native import Int64s, aligned, export, free, kernel, malloc, memset, stack_array
+from torchpace.ops.native import (
+    Int64s,
+    aligned,
+    export,
+    free,
+    kernel,
+    malloc,
+    memcpy,
+    memset,
+    stack_array,
+)
 from torchpace.ops.parallel import parallel, share
 from torchpace.vision.kernels import colour, filters, views, warp
 from torchpace.vision.kernels import structs as s
@@ -16,38 +26,57 @@ from torchpace.vision.kernels.structs import Item, Operation, Step
 from torchpace.vision.kernels.views import Scratch, View, floats_of, of_channel, window
 
 item_at = struct_array(Item)
-_OPERATION_BYTES = ctypes.sizeof(Operation)
+_ITEM_BYTES, _OPERATION_BYTES = ctypes.sizeof(Item), ctypes.sizeof(Operation)
 _ZEROED_BYTES = 1 << 17  # stray denormals in the slack are slow, which shows on small images
 _LARGEST_SUM = 1e30  # beyond it, a difference of two pixels could overflow
 
 
 @export
-def draw(
-    steps: int, step_count: int, items: int, count: int, operations: int, most: int, seed: int
-) -> int:
-    """Draw up to `most` operations for each item. Gives the first with a problem, or `count`."""
+def draw(steps: int, step_count: int, items: int, count: int, operations: int, seed: int) -> int:
+    """Write each item's operations in turn. Gives the first item with a problem, or `count`."""
+    first, offset, alike = item_at(items, 0), 0, True
     for index in range(count):
         item = item_at(items, index)
-        item.operations = operations + index * most * _OPERATION_BYTES
-        item.seed = splitmix(seed, item.sample)
+        item.operations, item.seed = operations, splitmix(seed, item.sample)
         item.new_height, item.new_width = item.height, item.width
         draw_item(steps, step_count, item)
         if item.problem:
             return index
+        alike &= item.new_height == first.new_height and item.new_width == first.new_width
+        item.offset, item.all_alike = offset, alike
+        operations += item.count * _OPERATION_BYTES
+        offset += item.new_height * item.new_width
     return count
 
 
 @export
-def execute(items: int, count: int, threads: int) -> int:
-    """Write each item's output. Gives 0, or why that failed."""
+def repeat(items: int, count: int, apart: int) -> None:
+    """From the first item of a stack, describe the rest. They lie `apart` bytes from each other."""
+    for index in range(1, count):
+        memcpy(items + index * _ITEM_BYTES, items, _ITEM_BYTES)
+        item = item_at(items, index)
+        item.address, item.sample = item.address + index * apart, index
+
+
+@export
+def execute(items: int, count: int, output: int, item_bytes: int, threads: int) -> int:
+    """Write the items' results one after another. Gives 0, or why that failed."""
     failure = stack_array(1, np.int64)
     failure[0] = 0
-    parallel(threads, _execute_share, (items, count, failure))
+    parallel(threads, _execute_share, (items, count, output, item_bytes, failure))
     return failure[0]
 
 
 @kernel
-def _execute_share(thread_id: int, team_size: int, items: int, count: int, failure: Int64s) -> None:
+def _execute_share(
+    thread_id: int,
+    team_size: int,
+    items: int,
+    count: int,
+    output: int,
+    item_bytes: int,
+    failure: Int64s,
+) -> None:
     start, end = share(count, thread_id, team_size)
     image_bytes = filter_bytes = 0
     for index in range(start, end):
@@ -63,7 +92,7 @@ def _execute_share(thread_id: int, team_size: int, items: int, count: int, failu
     first = aligned(memory)
     scratch = Scratch(first, first + image_bytes, first + 2 * image_bytes)
     for index in range(start, end):
-        if not _execute_item(item_at(items, index), scratch):
+        if not _execute_item(item_at(items, index), scratch, output, item_bytes):
             failure[0] = s.OUT_OF_RANGE
     free(memory)
 
@@ -102,11 +131,13 @@ def _margins(operation: Operation, step: Step) -> tuple[int, int, int, int, int,
 
 
 @kernel
-def _execute_item(item: Item, scratch: Scratch) -> bool:
+def _execute_item(item: Item, scratch: Scratch, output: int, item_bytes: int) -> bool:
     """False if a pixel is out of range for what was done with it."""
     shape, strides = (item.channels, item.height, item.width), (item.plane, item.pitch, item.stride)
     image = View(item.address, item.item_bytes, *shape, *strides)
     editable, checksum, needs_range = False, 0.0, item.item_bytes == 8
+    is_planar = item_bytes == 4 and (not item.interleaved or item.channels == 1)
+    factor, mean, std = 1.0, 0, 0
     for index in range(item.count):
         operation = operation_at(item.operations, index)
         kind, step = operation.kind, step_at(operation.step, 0)
@@ -119,33 +150,22 @@ def _execute_item(item: Item, scratch: Scratch) -> bool:
             if kind == s.RESIZE:
                 image, total = filters.resize(scratch, image, operation, step)
                 checksum += total
-        elif kind == s.SCALE and index == item.count - 1 and _is_plain_output(item, image):
-            checksum += _scale(image, _output(item, image), step.factor, step.mean, step.std)
-            return not needs_range or abs(checksum) < _LARGEST_SUM
+        elif kind == s.SCALE and index == item.count - 1 and is_planar:
+            factor, mean, std = step.factor, step.mean, step.std  # straight into the output
         elif kind != s.COPY:
             if not editable or kind <= s.SCALE:
                 image, total = _copy_for(scratch, image, operation, step)
                 checksum += total
             image, editable = _apply(scratch, image, operation, step), kind != s.GRAY
-    if _is_plain_output(item, image):
-        checksum += _scale(image, _output(item, image), 1.0, 0, 0)
-    else:
-        if not editable:
-            copy = views.blank(scratch, image, image.channels, image.height, image.width)
-            checksum, image = checksum + _scale(image, copy, 1.0, 0, 0), copy
-        views.write_out(image, item.output, item.output_item_bytes, item.interleaved != 0)
+    _, _, channels, height, width, _, _, _ = image
+    output += item.offset * channels * item_bytes
+    if is_planar or not editable:
+        copy = View(output, 4, channels, height, width, height * width, width, 1)
+        copy = copy if is_planar else views.blank(scratch, image, channels, height, width)
+        checksum, image = checksum + _scale(image, copy, factor, mean, std), copy
+    if not is_planar:
+        views.write_out(image, output, item_bytes, item.interleaved != 0)
     return not needs_range or abs(checksum) < _LARGEST_SUM
-
-
-@kernel
-def _is_plain_output(item: Item, image: View) -> bool:
-    return item.output_item_bytes == 4 and (not item.interleaved or image.channels == 1)
-
-
-@kernel
-def _output(item: Item, image: View) -> View:
-    height, width = image.height, image.width
-    return View(item.output, 4, image.channels, height, width, height * width, width, 1)
 
 
 @kernel

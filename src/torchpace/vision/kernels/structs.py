@@ -69,6 +69,7 @@ class Matrix(ctypes.Structure):
 @_struct
 class Step(ctypes.Structure):
     kind: int
+    owner: int  # the place of its transform in the pipeline
     is_v2: bool
     strict: bool  # stop wherever torchvision's draws, strides or errors might differ
     only_draws: bool  # a mask skips a change of colour, but must draw as its image does
@@ -150,8 +151,8 @@ class Item(ctypes.Structure):
     pitch: int
     stride: int
     sample: int  # items of one sample get the same draws
-    output: int
-    output_item_bytes: int
+    twister: int  # the address of the state of torch's generator, or 0 to draw from a seed
+    rounds_once: bool  # whether this torch makes a uniform draw with a fused multiply-add
     new_height: int
     new_width: int
     interleaved: bool  # channels last
@@ -159,10 +160,10 @@ class Item(ctypes.Structure):
     loses_info: bool  # a PIL image's
     operations: int  # their address
     count: int
+    offset: int  # the pixels of the results before this one
+    all_alike: bool  # they have its size
     problem: int
-    failed_step: int
-    twister: int  # the address of the state of torch's generator, or 0 to draw from a seed
-    rounds_once: bool  # whether this torch makes a uniform draw with a fused multiply-add
+    failed_owner: int
     seed: int
     words: int  # 32-bit words drawn so far
     last_word: int
