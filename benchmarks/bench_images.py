@@ -16,7 +16,6 @@ from benchmarks.pairs import compare_workload, interleaved, median_ratio
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
 from torchpace.speedups.engine.registry import load
-from torchpace.speedups.transforms.workers import KERNELS
 
 
 def transforms(T, size):
@@ -75,7 +74,6 @@ def compare_call(transform, image, calls):
 
 def compare_calls():
     torch.set_num_threads(1)  # as in a loader's worker
-    KERNELS.load()
     rows = {}
     for shape, calls in ((1, 28, 28), 100), ((3, 224, 224), 8):
         tensor = torch.rand(shape)

@@ -77,7 +77,7 @@ def test_batch_transform_finds_the_images(shape):
     sample, place = {
         tuple: ((image, 1), 0),
         list: ([1, image], 1),
-        dict: ({"mask": image, "image": image}, "image"),
+        dict: ({"weights": torch.ones(3), "image": image}, "image"),
         "bare": (image, ...),
     }[shape]
     loader = torchpace.DataLoader(toys.Items([sample] * 64), 64, batch_transform=FLIP)

@@ -23,6 +23,7 @@ from tests.rules.building import (
 )
 from torchpace.recording import notes, schema, tallies
 from torchpace.recording.schema import EPOCH_START, EVALUATION, Gpu
+from torchpace.rules import slow_samples
 from torchpace.rules.engine.diagnosis import diagnose, rule_modules
 
 CASES = []
@@ -520,3 +521,12 @@ def test_steps_leave_out_evaluation_and_epoch_starts():
     steps = job(process(Part(FORWARD, 0.3, EVALUATION), Part(NEXT, 0.2, EPOCH_START))).steps
     assert (steps.count, steps.mean_s) == (100, pytest.approx(0.05))
     assert steps.phases["backward"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(("dataset", "is_safe"), [("CIFAR10", True), ("Segmentation", False)])
+def test_whole_batches_are_advised_only_for_datasets_without_masks(dataset, is_safe):
+    blur = library("torchvision.transforms.transforms", "Blur.forward")
+    fetching = tally(tallies.FETCH, 100, 8), tally(tallies.FETCH_CPU, 100, 8)
+    trainer = process(Part((*NEXT, *GET_ITEM, blur), 0.8), loader(dataset=dataset), *fetching)
+    [found] = slow_samples.check(job(trainer))
+    assert ("whole batches" in found.advice) == is_safe

@@ -16,7 +16,6 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 from torchvision.transforms.v2.functional._geometry import _do_native_uint8_resize_on_cpu
 
-
 EXACT = "transform-draws", "image-conversion"
 ALL = *EXACT, "image-kernels"
 CORNERS = [[0, 0], [9, 0], [9, 9], [0, 9]], [[1, 2], [8, 1], [11, 7], [-2, 8]]
@@ -335,25 +334,3 @@ def test_a_default_dtype_of_float64_keeps_stock_draws(sped_up):
             assert_same(outcome(pipeline, Image.new("L", (5, 5), 9)), stock)
     finally:
         torch.set_default_dtype(torch.float32)
-
-
-def test_kernels_load_by_counted_work_and_before_workers_fork(script, torchpace_cli):
-    source = """
-        import sys, torch, torchvision.transforms as T
-
-        class Blurred(torch.utils.data.Dataset):
-            def __init__(self, length):
-                self.length, self.blur = length, T.GaussianBlur(3)
-            def __len__(self):
-                return self.length
-            def __getitem__(self, index):
-                self.blur(torch.ones(1, 9, 9))
-                return "numba" in sys.modules
-
-        if __name__ == "__main__":
-            for length, workers in (100, 0), (100, 1), (100_000, 1):
-                loader = torch.utils.data.DataLoader(Blurred(length), 100, num_workers=workers)
-                print(next(iter(loader)).sum().item())
-    """
-    done = torchpace_cli("run", script(source))
-    assert done.stdout.split() == ["0", "0", "100"] and "image-kernels" in done.stderr

@@ -110,6 +110,45 @@ def test_a_round_trip_through_pil():
     assert batched(pipeline)(images).equal(torch.stack([pipeline(image) for image in images]))
 
 
+def test_settings_are_read_at_each_call():
+    mean, steps = torch.zeros(1), [v1.Pad(1)]
+    steps.append(normalize := v1.Normalize(mean, [1.0]))
+    pipeline, images = v1.Compose(steps), BYTES / 255
+    transform = batched(pipeline)
+    for edit in (
+        lambda: None,
+        lambda: mean.add_(1),
+        lambda: normalize.std.insert(0, normalize.std.pop() * 2),
+        lambda: setattr(normalize, "std", np.array([3.0, 2, 1])),
+        lambda: setattr(steps[0], "padding", 2),
+        lambda: steps.append(v1.CenterCrop(4)),
+        lambda: setattr(pipeline, "transforms", steps[1:]),
+        lambda: normalize.register_forward_hook(lambda module, inputs, image: -image),
+    ):
+        assert transform.compiled
+        edit()
+        assert transform(images).equal(pipeline(images))
+    assert not transform.compiled
+
+
+def test_the_default_dtype_is_read_at_each_call():
+    pipeline = v1.Compose([v1.ToTensor(), v1.Normalize([0.3], [0.7])])
+    transform = batched(pipeline)
+    assert transform(BYTES, pil=True).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        stock = torch.stack([pipeline(v1.ToPILImage()(image)) for image in BYTES])
+        torch.testing.assert_close(transform(BYTES, pil=True), stock, atol=1e-7, rtol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_pipeline_with_nothing_random_draws_nothing():
+    state = torch.get_rng_state()
+    batched([v1.Resize(8), v1.CenterCrop(4), v1.ToTensor()])(BYTES)
+    assert torch.get_rng_state().equal(state)
+
+
 def test_an_empty_batch_gets_the_outputs_shape():
     assert batched(RANDOM)(BYTES[:0]).shape == (0, 3, 12, 12)
 
@@ -120,9 +159,8 @@ def test_an_empty_batch_gets_the_outputs_shape():
         (RANDOM, BYTES[0], ValueError, r"\[N, C, H, W\]"),
         (RANDOM, BYTES.numpy(), TypeError, "ndarray"),
         (RANDOM, [], ValueError, "empty"),
-        (RANDOM, BYTES.long(), TypeError, "int64"),
+        (RANDOM, BYTES.long(), ValueError, "int64"),
         (RANDOM, BYTES[:, :, :0], ValueError, "no pixels"),
-        (RANDOM, tv_tensors.Mask(BYTES), TypeError, "Mask"),
         (RANDOM, BYTES.permute(0, 2, 3, 1).repeat(1, 1, 1, 4), ValueError, "1 or 3 channels"),
         (v1.RandomCrop(99), BYTES, ValueError, "larger than the image"),
         (v1.GaussianBlur(51), BYTES, ValueError, "kernel"),

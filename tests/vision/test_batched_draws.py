@@ -9,17 +9,11 @@ from torchvision.transforms import v2
 from torchvision.transforms.functional import _get_inverse_affine_matrix
 
 from torchpace import batched
-from torchpace.vision.compiled import Compiled, Images
-from torchpace.vision.kernels import table as t
+from torchpace.vision.kernels import structs as t
 
 COUNT = 1500
 IMAGE = torch.zeros(3, 24, 40)
-
-
-def drawn(transform, count=4 * COUNT):
-    compiled = Compiled([transform])
-    table = compiled.draw(Images(IMAGE.expand(count, -1, -1, -1), False), 0).table
-    return table[len(compiled.constants) :].reshape(-1, t.ROW)
+IMAGES = IMAGE.expand(4 * COUNT, -1, -1, -1)
 
 
 def affine_matrix(p):
@@ -48,19 +42,22 @@ BOX = picking("top", "left", "height", "width")
             t.WARP,
             lambda p: _get_inverse_affine_matrix([0, 0], -p["angle"], [0, 0], 1, [0, 0]),
         ),
-        (v2.GaussianBlur((3, 5), (0.2, 3)), t.BLUR, lambda p: [3, 5, *p["sigma"]]),
+        (v2.GaussianBlur((3, 5), (0.2, 3)), t.BLUR, lambda p: p["sigma"][:1]),
         (v2.ColorJitter(0.1, 0.2, 0.3, 0.4), t.BRIGHTNESS, picking("brightness_factor")),
         (v2.ColorJitter(0.1, 0.2, 0.3, 0.4), t.CONTRAST, picking("contrast_factor")),
         (v2.ColorJitter(0.1, 0.2, 0.3, 0.4), t.SATURATION, picking("saturation_factor")),
         (v2.ColorJitter(0.1, 0.2, 0.3, 0.4), t.HUE, picking("hue_factor")),
     ],
 )
-def test_parameters_follow_torchvisions_distributions(transform, operation, arguments):
+def test_parameters_follow_torchvisions_distributions(drawn, transform, operation, arguments):
     torch.manual_seed(0)
     draws = (transform.make_params([IMAGE]) for _ in range(COUNT))
     stock = np.array([arguments(p) for p in draws if p.get("v", 0) is not None]).round(5)
-    rows = drawn(transform)
-    ours = rows[rows[:, t.OPERATION] == operation, t.ARGUMENTS :][:, : stock.shape[1]].round(5)
+    operations = np.concatenate(drawn(transform, IMAGES))
+    operations = operations[operations["kind"] == operation]
+    names = {1: ["factor"], 4: ["top", "left", "height", "width"]}.get(stock.shape[1])
+    ours = np.array((operations[names] if names else operations["matrix"]).tolist())
+    ours = ours[:, : stock.shape[1]].round(5)
     assert len(ours) / 4 == pytest.approx(len(stock), rel=0.03)
     # Products of neighbours catch parameters that are each right but wrongly related.
     for sample in (lambda x: x), (lambda x: x * np.roll(x, 1, axis=1)):
@@ -68,8 +65,8 @@ def test_parameters_follow_torchvisions_distributions(transform, operation, argu
             assert stats.ks_2samp(own, expected, method="asymp").pvalue > 1e-4
 
 
-def test_jitter_takes_all_24_orders_equally_often():
-    operations = drawn(v1.ColorJitter(0.1, 0.1, 0.1, 0.1))[:, t.OPERATION].reshape(-1, 6)[:, 1:5]
+def test_jitter_takes_all_24_orders_equally_often(drawn):
+    operations = np.stack(drawn(v1.ColorJitter(0.1, 0.1, 0.1, 0.1), IMAGES))["kind"]
     orders, counts = np.unique(operations, axis=0, return_counts=True)
     assert len(orders) == 24 and stats.chisquare(counts).pvalue > 1e-4
 

@@ -1,5 +1,7 @@
 """Each transform through `batched` against torchvision, at the same parameters."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torchvision.transforms as v1
@@ -9,9 +11,8 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
 from torchpace import batched
-from torchpace.vision import on_device
-from torchpace.vision.compiled import Compiled, Images
-from torchpace.vision.kernels import table as t
+from torchpace.vision import groups
+from torchpace.vision.kernels import structs as s
 
 # name: (what makes it from a torchvision namespace, the most that a byte may differ by)
 FIXED = {
@@ -80,10 +81,14 @@ def assert_same(ours, stock, levels, ties=0.0):
     assert ((ours.double() - stock.double()).abs() <= allowed).double().mean() >= 1 - ties
 
 
-def through_torch(transform, images, seed=0):
-    compiled = Compiled([transform])
-    table = compiled.draw(Images(images, False), seed).table
-    return on_device.execute(table, len(compiled.constants), images, compiled.converts)
+def through_kernel(transform, images, **options):
+    with mock.patch.object(groups.on_device, "execute", side_effect=AssertionError):
+        return batched(transform)(images, generator=torch.Generator().manual_seed(0), **options)
+
+
+def through_torch(transform, images):
+    with mock.patch.object(groups, "_executed", return_value=None):
+        return batched(transform)(images, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("T", [v1, v2])
@@ -96,7 +101,7 @@ def test_tensors_match_torchvision(name, T, images):
     assert batched(transform).compiled
     for batch in images, images / 255:
         stock = torch.stack([transform(image) for image in batch])
-        assert_same(batched(transform)(batch), stock, levels)
+        assert_same(through_kernel(transform, batch), stock, levels)
         assert_same(through_torch(transform, batch), stock, levels, 0.01 * (name == "rotate"))
 
 
@@ -112,31 +117,30 @@ def test_bytes_that_stand_for_pil_images_match_pillow(name, images):
     stock = torch.stack([pipeline(v1.functional.to_pil_image(image)) for image in images])
     exact = name in ("contrast", "saturation", "hue") or "gray" in name
     ties = 0.01 * (name == "rotate")
-    assert_same(batched(pipeline)(images, pil=True), stock, 0 if exact else levels, ties)
+    assert_same(through_kernel(pipeline, images, pil=True), stock, 0 if exact else levels, ties)
 
 
-def replayed(transform, images, F):
-    """torchvision's result for the parameters that seed 0 draws."""
-    compiled = Compiled([transform])
-    rows = compiled.draw(Images(images, False), 0).table[len(compiled.constants) :]
-    results = []
-    for operation, _, _, _, *a in rows.reshape(-1, t.ROW).tolist():
-        if operation == t.SOURCE:
-            results.append(images[len(results)])
-        elif operation == t.PAD:
-            results[-1] = F.pad(results[-1], [*map(int, a[:4])], 0, transform.padding_mode)
-        elif operation == t.CROP:
-            results[-1] = F.crop(results[-1], *map(int, a[:4]))
-        elif operation == t.RESIZE:
-            results[-1] = F.resized_crop(results[-1], *map(int, a[:4]), list(transform.size))
-        elif operation == t.WARP:
-            results[-1] = F.perspective(results[-1], None, None, fill=0.25, coefficients=a[:8])
-        elif operation == t.ERASE:
-            results[-1] = F.erase(results[-1], *map(int, a[:4]), torch.tensor(0.5))
-        elif operation >= t.BRIGHTNESS:
-            name = ["brightness", "contrast", "saturation", "hue"][int(operation) - t.BRIGHTNESS]
-            results[-1] = getattr(F, f"adjust_{name}")(results[-1], a[0])
-    return compiled(Images(images, False), 0).tensors, torch.stack(results)
+def replayed(transform, image, operations, F=v2.functional):
+    """torchvision's result for the parameters that were drawn."""
+    for op in operations:
+        kind, box = op["kind"], op[["top", "left", "height", "width"]].tolist()
+        if kind == s.PAD:
+            after = op["new_width"] - box[3] - box[1], op["new_height"] - box[2] - box[0]
+            image = F.pad(image, [box[1], box[0], *map(int, after)], 0, transform.padding_mode)
+        elif kind == s.CROP:
+            image = F.crop(image, *box)
+        elif kind == s.RESIZE:
+            image = F.resized_crop(image, *box, list(transform.size))
+        elif kind == s.WARP:
+            image = F.perspective(
+                image, None, None, fill=0.25, coefficients=[*op["matrix"].tolist()]
+            )
+        elif kind == s.ERASE:
+            image = F.erase(image, *box, torch.tensor(0.5))
+        else:
+            name = ["brightness", "contrast", "saturation", "hue"][kind - s.BRIGHTNESS]
+            image = getattr(F, f"adjust_{name}")(image, float(op["factor"]))
+    return image
 
 
 @pytest.mark.parametrize(
@@ -150,10 +154,12 @@ def replayed(transform, images, F):
         v2.ColorJitter(0.4, 0.4, 0.4, 0.2),
     ],
 )
-def test_drawn_parameters_are_applied_as_torchvision_would(transform):
+def test_drawn_parameters_are_applied_as_torchvision_would(drawn, transform):
     images = torch.rand(12, 3, 22, 29, generator=torch.Generator().manual_seed(0))
-    ours, stock = replayed(transform, images, v2.functional)
-    assert_same(ours, stock, 0)
+    stock = torch.stack(
+        [replayed(transform, *each) for each in zip(images, drawn(transform, images))]
+    )
+    assert_same(through_kernel(transform, images), stock, 0)
     assert_same(through_torch(transform, images), stock, 0)
 
 
@@ -169,7 +175,17 @@ def test_unusual_shapes(size, channels):
         ]
         + [v2.GaussianBlur(101, 20), v2.Normalize([*range(channels)], [2])]
     )
-    assert_same(batched(pipeline)(images), pipeline(images), 0)
+    assert_same(through_kernel(pipeline, images), pipeline(images), 0)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("name", [n for n in FIXED if n not in ("to bytes", "hue")])
+def test_a_pixel_that_is_not_finite_spreads_as_far_as_in_torchvision(name, value):
+    images, transform = torch.rand(3, 3, 23, 31), FIXED[name][0](v2)
+    images[0, 0, 0, 0] = images[1, 1, 11, 14] = value
+    ours, stock = batched(transform)(images), torch.stack([*map(transform, images)])
+    assert ours.isfinite().equal(stock.isfinite())
+    assert_same(ours[stock.isfinite()], stock[stock.isfinite()], 0, 0.01 * (name == "rotate"))
 
 
 MIXED = v2.Compose(

@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 _DECODERS = ("PIL.ImageFile", "torchvision.io", "torchaudio", "soundfile", "librosa", "imageio")
 _DECODING_CALL = re.compile(r"imread|imdecode|dcmread")
 _RECEIVING = "torch.multiprocessing.reductions"  # a batch that a worker has already made
+# Of any other dataset, we cannot tell whether a sample has a mask or boxes that must move too.
+_CLASSIFICATION_DATASETS = (
+    *("MNIST", "FashionMNIST", "KMNIST", "EMNIST", "QMNIST", "USPS"),
+    *("CIFAR10", "CIFAR100", "SVHN", "STL10", "ImageFolder"),
+)
 _MANY_TENSORS = 5_000
 _CHEAP_SAMPLE_S, _SMALLEST_CHEAP_LOSS_S = 30e-6, 3.0
 
@@ -90,11 +95,12 @@ def _cause(job: Job, work: Profile, loader: Loader, is_off_cpu: bool) -> tuple[s
             "load = functools.cache(lambda path: resize(default_loader(path)))",
         )
     if part(work.within("torchvision.transforms")) > 0.4:
-        return (
-            "Augmenting one image at a time",
-            f"{job.run_command}    (same random draws, same images)\n"
-            "Or transform whole batches: torchpace.DataLoader(..., batch_transform=transform)",
-        )
+        advice = f"{job.run_command}    (same random draws, same images)"
+        if loader.dataset in _CLASSIFICATION_DATASETS and not loader.is_ours:
+            advice += (
+                "\nOr use torchpace.DataLoader, which transforms whole batches of this dataset."
+            )
+        return "Augmenting one image at a time", advice
     if part(work.within("pandas")) > 0.4:
         return (
             "Looking up DataFrame rows one at a time",

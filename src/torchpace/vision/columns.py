@@ -73,6 +73,12 @@ def samples_of(columns: Sequence[Column], spec: pytree.TreeSpec) -> list[Tree]:
     return [pytree.tree_unflatten(fields, spec) for fields in zip(*map(rows, columns))]
 
 
+def has_marks_to_keep(sample: Tree) -> bool:
+    """A lone image's mark says nothing, but beside other tensors it says which is the image."""
+    arrays = [x for x in fields_of(sample)[0] if getattr(x, "ndim", 0) or kind_of(type(x))]
+    return len(arrays) > 1 and any(kind_of(type(x)) not in forms.UNMARKED for x in arrays)
+
+
 def is_image(value: object, ndim: int = 3) -> bool:
     kind = kind_of(type(value))
     if isinstance(value, Tensor):

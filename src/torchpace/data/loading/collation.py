@@ -5,6 +5,7 @@ Lightning and accelerate rebuild a loader from torch's own attributes, and would
 
 import copy
 from collections.abc import Callable, MutableMapping
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -13,6 +14,7 @@ from torch.utils.data import default_collate
 
 from torchpace.data.fetching.collate import collation_is_stock, quick_collate
 from torchpace.vision.batched import BatchedTransform, batched
+from torchpace.vision.columns import has_marks_to_keep
 
 Workers = Literal["auto", "threads", "processes"]
 BatchTransform = Callable[..., Any] | list[Callable[..., Any]]
@@ -65,12 +67,21 @@ class Collation:
         return batched(given) if given is not None and _is_from_torchvision(given) else given
 
     def collate(self, samples: Any, transform: Any, generator: torch.Generator | None) -> Any:
-        if not self.is_default or type(samples) is not list or not samples:
-            return transformed(self.collate_fn(samples), transform, generator)
-        if isinstance(transform, BatchedTransform) and _differ_in_size(samples):
-            images = transform([sample[0] for sample in samples], generator=generator)
-            return [images, *quick_collate([sample[1:] for sample in samples], default_collate)]
-        return transformed(quick_collate(samples, default_collate), transform, generator)
+        is_list = type(samples) is list and bool(samples)
+        collate = self.collate_fn
+        if is_list and self.is_default:
+            collate = partial(quick_collate, otherwise=default_collate)
+        if not (is_list and isinstance(transform, BatchedTransform)):
+            return transformed(collate(samples), transform, generator)
+        if has_marks_to_keep(samples[0]):  # stacking would lose them
+            return collate(transform.on_samples(samples, generator))
+        try:
+            batch = collate(samples)
+        except (RuntimeError, TypeError):  # images of several sizes, or PIL ones
+            if not self.is_default:
+                raise
+            return collate(transform.on_samples(samples, generator))
+        return transform(batch, generator=generator)
 
 
 def collation_of(collate_fn: Callable[[Any], Any]) -> Collation:
@@ -81,12 +92,10 @@ def transformed(batch: Any, transform: Any, generator: torch.Generator | None) -
     """`batch`, with `transform` applied to its images."""
     if transform is None:
         return batch
+    if isinstance(transform, BatchedTransform):
+        return transform(batch, generator=generator)
     if isinstance(batch, Tensor):
-        result = (
-            transform(batch, generator=generator)
-            if isinstance(transform, BatchedTransform)
-            else transform(batch)
-        )
+        result = transform(batch)
         if not isinstance(result, Tensor):
             raise TypeError(
                 "batch_transform is given the batch's images and must return a tensor, "
@@ -112,17 +121,12 @@ def _place_of_images(batch: Any) -> Any:
         raise TypeError(
             f"batch_transform found no tensor in the batch, which is a {type(batch).__name__}"
         )
+    images = [place for place in tensors if tensors[place].ndim >= 4]
+    if isinstance(batch, MutableMapping) and len(images) > 1 and "image" not in images:
+        raise ValueError(
+            f"batch_transform cannot tell which of {images} are the images; name them 'image'"
+        )
     return min(tensors, key=lambda place: (place != "image", tensors[place].ndim < 4))
-
-
-def _differ_in_size(samples: list[Any]) -> bool:
-    first = samples[0]
-    return (
-        type(first) is tuple
-        and isinstance(first[0], Tensor)
-        and first[0].ndim == 3
-        and len({sample[0].shape for sample in samples}) > 1
-    )
 
 
 def _is_from_torchvision(transform: Any) -> bool:

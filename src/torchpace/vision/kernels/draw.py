@@ -34,6 +34,7 @@ def draw_item(steps: int, count: int, item: Item) -> None:
             index += 1 if drawn < chance else 1 + step.length
             continue
         _draw_step(item, step)
+        item.interleaved = item.interleaved and step.strict
         _doubt(item, step, min(item.new_height, item.new_width) < 2)  # such strides are arbitrary
         for number in range(max(first - 1, 0), item.count):
             operation = operation_at(item.operations, number)
