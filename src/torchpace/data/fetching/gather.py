@@ -125,7 +125,7 @@ def only_tensors(fields: list[Any]) -> list[Tensor]:
     return fields
 
 
-def picked(values: Sequence[Any], indices: np.ndarray) -> Any:
+def picked(values: Any, indices: np.ndarray) -> Any:
     if type(values) is Tensor:
         return _rows_of(values, indices)
     if type(values) in (np.ndarray, np.memmap):

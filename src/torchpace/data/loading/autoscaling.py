@@ -22,7 +22,7 @@ _SPARE_BYTES = 128 << 20  # for a worker's batches, and the pages that it has ye
 class AutoscalingIterator(torch_private.BaseLoaderIterator):
     def __init__(self, loader: data.DataLoader, autoscaler: WorkerAutoscaler) -> None:
         super().__init__(loader)
-        self._autoscaler = autoscaler
+        self._autoscaler, self._in_earlier_epochs = autoscaler, 0
         self._tasks = _Tasks(self._sampler_iter, batch_seeds(self._base_seed, self._rank))
         self._loader = copy.copy(loader)
         vars(self._loader).update(
@@ -33,6 +33,7 @@ class AutoscalingIterator(torch_private.BaseLoaderIterator):
         self._start_workers()
 
     def _reset(self, loader: data.DataLoader, first_iter: bool = False) -> None:
+        self._in_earlier_epochs += self._num_yielded
         super()._reset(loader, first_iter)
         self._tasks.keys, self._tasks.is_paused, self._returned_at = self._sampler_iter, False, 0.0
         self._workers.begin_epoch(self._loader)
@@ -67,11 +68,12 @@ class AutoscalingIterator(torch_private.BaseLoaderIterator):
         return batch
 
     def _batches_left(self) -> int:
-        """Those not yet handed out. Without a length, as many again as there have been."""
+        """For new workers. Where the end is not known, as many again as there have been."""
         try:
-            return len(self) - self._num_yielded - self._workers.batches_under_way
+            in_this_epoch = len(self) - self._num_yielded - self._workers.batches_under_way
         except (TypeError, NotImplementedError):
-            return self._num_yielded
+            in_this_epoch = self._num_yielded
+        return in_this_epoch + self._in_earlier_epochs  # only persistent workers have those
 
     def _most_that_fit(self) -> int:
         """Workers like the first, within half of the memory that is free."""
