@@ -48,6 +48,7 @@ _WIDE = 4 * REGISTER_WIDTH  # for sums, which would wait for one another in a si
 _STOCK_GRAIN = 32768
 _SUMMED_AT_ONCE = 1024  # squares, before the sum goes on in float64
 _MOST_THREADS = 1024
+_LARGEST_OPTION = 1e20  # beyond it, stock may raise that a factor overflows float32
 
 
 class _Place(NamedTuple):
@@ -222,13 +223,33 @@ def _step_share(
             _update_part(rule, addresses, np.float64, start, end, step)
 
 
+@kernel
+def _kinds_of_state(rule: UpdateRule) -> int:
+    if rule.formula == SGD:
+        return int(rule.momentum != 0)
+    if rule.formula == RMSPROP:
+        return 1 + (rule.variant != 0) + (rule.momentum != 0)
+    return 1 if rule.formula == ADAGRAD else 2 + (rule.variant != 0)
+
+
 @export
-def step(rule: UpdateRule, handles: Int64s, count: int, lists: int, threads: int) -> bool:
-    """`handles` has `lists` lists of `count` tensors: parameters, gradients, then state. But for
-    SGD the step counts follow. Returns False, with nothing changed, unless each parameter's tensors
-    can be walked side by side and no two of them all share memory.
+def step(numbers: Doubles, handles: Int64s, count: int, total: int, threads: int) -> bool:
+    """`numbers` are an `UpdateRule`. `handles` has `total` tensors in lists of `count`: parameters,
+    gradients, each kind of state, and but for SGD the step counts.
+
+    Returns False, with nothing changed, wherever stock might raise or tensors share memory.
     """
-    first_count, total = lists * count, (lists + (rule.formula != SGD)) * count
+    n = numbers
+    rule = UpdateRule(n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7], n[8], n[9])
+    for number in rule:
+        if not 0 <= number < _LARGEST_OPTION:
+            return False
+    lists = 2 + _kinds_of_state(rule)
+    first_count = lists * count
+    if total != first_count + (rule.formula != SGD) * count:
+        return False
+    if rule.formula == ADAM and max(rule.momentum, rule.decay) >= 1:
+        return False
     for index in range(total):
         tensor, parameter = tensor_at(handles, index), tensor_at(handles, index % count)
         if not is_writable_float(tensor):

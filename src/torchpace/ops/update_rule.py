@@ -10,9 +10,9 @@ class UpdateRule(NamedTuple):
     lr: float
     weight_decay: float
     maximize: float
-    eps: float = 0
-    momentum: float = 0  # also Adam's beta1
-    decay: float = 0  # Adam's beta2, Adadelta's rho, RMSprop's alpha, Adagrad's lr_decay
-    dampening: float = 0
-    variant: float = False  # SGD's nesterov, Adam's amsgrad, RMSprop's centered
-    is_decoupled: float = False  # the weight decay, as in AdamW
+    eps: float
+    momentum: float  # also Adam's beta1
+    decay: float  # Adam's beta2, Adadelta's rho, RMSprop's alpha, Adagrad's lr_decay
+    dampening: float
+    variant: float  # SGD's nesterov, Adam's amsgrad, RMSprop's centered
+    is_decoupled: float  # the weight decay, as in AdamW

@@ -20,26 +20,53 @@ twice), gradients laid out unlike their parameters, a tensor as learning rate, `
 
 import functools
 import itertools
+import struct
 import sys
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, optim
 
 from torchpace.boot import torch_private
+from torchpace.boot.patching import Function
 from torchpace.ops.update_rule import ADADELTA, ADAGRAD, ADAM, RMSPROP, SGD, UpdateRule
 from torchpace.speedups.engine.checks import PLAIN_TYPES, require_eager
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.kernels import handles, load_for_speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
+Lists = tuple[list[Tensor], ...]
+
 _LEFT_TO_STOCK = ("capturable", "differentiable", "has_complex", "has_sparse_grad")
 _UNSET = ("fused", "foreach", "grad_scale", "found_inf")
-_LARGEST_OPTION = 1e20  # beyond it, stock may raise that a factor overflows float32
+_NUMBERS = frozenset((bool, int, float, np.float64))
+_pack_rule = struct.Struct(f"{len(UpdateRule._fields)}d").pack
 
-Options = dict[str, Any]
-Lists = tuple[list[Tensor], ...]
+# For each function of torch.optim, its name for each field of the rule, or the field's value.
+_SHARED = {"lr": "lr", "weight_decay": "weight_decay", "maximize": "maximize"}
+_ADAM = {"formula": ADAM, "eps": "eps", "momentum": "beta1", "decay": "beta2", "variant": "amsgrad"}
+_FIELDS: dict[str, dict[str, object]] = {
+    "sgd": {
+        "formula": SGD,
+        "momentum": "momentum",
+        "dampening": "dampening",
+        "variant": "nesterov",
+    },
+    "adam": {**_ADAM, "is_decoupled": "decoupled_weight_decay"},
+    "adamw": {**_ADAM, "is_decoupled": True},
+    "adadelta": {"formula": ADADELTA, "eps": "eps", "decay": "rho"},
+    "rmsprop": {
+        "formula": RMSPROP,
+        "eps": "eps",
+        "momentum": "momentum",
+        "decay": "alpha",
+        "variant": "centered",
+    },
+    "adagrad": {"formula": ADAGRAD, "eps": "eps", "decay": "lr_decay"},
+}
 
 
 def _example() -> list[Tensor]:
@@ -57,112 +84,49 @@ def _example() -> list[Tensor]:
 @register("fused-optimizers", Exactness.ROUNDING, example=_example)
 def install(speedup: Speedup) -> None:
     kernels = speedup.guarded(load_for_speedup)("torchpace.ops.optimizers")
-    rules = {
-        "sgd": _sgd,
-        "adam": _adam,
-        "adadelta": _adadelta,
-        "rmsprop": _rmsprop,
-        "adagrad": _adagrad,
-    }
-    if not issubclass(optim.AdamW, optim.Adam):  # as it is from torch 2.7
-        rules["adamw"] = lambda options: _adam({**options, "decoupled_weight_decay": True})
-    for name, read_rule in rules.items():
-        step = functools.partial(_step, kernels and kernels.step, read_rule)
+    for name, fields in _FIELDS.items():
+        step = _stepper({**_SHARED, **fields}, kernels and kernels.step)
         speedup.replace(sys.modules[f"torch.optim.{name}"], name, step)
 
 
-# Each of these gives the rule, and how many tensors of state it keeps for each parameter.
+def _stepper(fields: dict[str, object], step_on_cpu: Callable[..., int] | None) -> Function:
+    names: list[Any] = [fields.get(field, 0) for field in UpdateRule._fields]
+    # A value stands for itself. Of the names, torch 2.6's Adam lacks this one.
+    defaults = [0 if name == "decoupled_weight_decay" else name for name in names]
 
+    def step(*lists: list[Tensor], **options: Any) -> None:
+        """`lists` are parameters, gradients, each kind of state and the step counts, or empty."""
+        if set(map(type, lists)) != {list} or not lists[0] or torch.is_grad_enabled():
+            raise Unsupported
+        if set(map(type, map(options.get, _UNSET))) != {NoneType}:
+            raise Unsupported
+        for name in filter(options.get, _LEFT_TO_STOCK):
+            raise Unsupported(name.replace("_", " "))
+        rule = [*map(options.get, names, defaults)]
+        if not _NUMBERS.issuperset(map(type, rule)):
+            raise Unsupported("an option that is not a plain number")
+        require_eager()
+        count, tensors = len(lists[0]), [*itertools.chain(*lists)]
+        if not {0, count}.issuperset(map(len, lists)) or NoneType in map(type, lists[-1]):
+            raise Unsupported  # on its first step, SGD has None for each velocity
+        if tensors[0].is_cuda:
+            _step_on_cuda(UpdateRule(*rule), lists)
+        elif not (step_on_cpu and tensors[0].is_cpu):
+            raise Unsupported
+        elif not step_on_cpu(
+            _pack_rule(*rule), handles(tensors), count, len(tensors), torch.get_num_threads()
+        ):
+            raise Unsupported("tensors that share memory, or differ in type or layout")
+        # Or autograd would use a stale graph without its usual error.
+        torch.autograd.graph.increment_version(lists[0] + tensors[2 * count :])
 
-def _sgd(options: Options) -> tuple[UpdateRule, int]:
-    rule = _rule(SGD, options, momentum="momentum", dampening="dampening", variant="nesterov")
-    return rule, int(rule.momentum != 0)
-
-
-def _adam(options: Options) -> tuple[UpdateRule, int]:
-    options.setdefault("decoupled_weight_decay", False)
-    rule = _rule(
-        ADAM,
-        options,
-        eps="eps",
-        momentum="beta1",
-        decay="beta2",
-        variant="amsgrad",
-        is_decoupled="decoupled_weight_decay",
-    )
-    if max(rule.momentum, rule.decay) >= 1:  # stock divides by zero
-        raise Unsupported
-    return rule, 2 + bool(rule.variant)
-
-
-def _adadelta(options: Options) -> tuple[UpdateRule, int]:
-    return _rule(ADADELTA, options, eps="eps", decay="rho"), 2
-
-
-def _rmsprop(options: Options) -> tuple[UpdateRule, int]:
-    rule = _rule(
-        RMSPROP, options, eps="eps", momentum="momentum", decay="alpha", variant="centered"
-    )
-    return rule, 1 + bool(rule.variant) + (rule.momentum > 0)
-
-
-def _adagrad(options: Options) -> tuple[UpdateRule, int]:
-    return _rule(ADAGRAD, options, eps="eps", decay="lr_decay"), 1
-
-
-def _rule(formula: int, options: Options, **names: str) -> UpdateRule:
-    """`names` has torch's name for each field."""
-    names.update(lr="lr", weight_decay="weight_decay", maximize="maximize")
-    fields: Options = {}
-    for field, name in names.items():
-        fields[field] = value = options.get(name)
-        if not (isinstance(value, (float, int)) and 0 <= value < _LARGEST_OPTION):
-            raise Unsupported(f"{name} is a tensor" if isinstance(value, Tensor) else "")
-    return UpdateRule(formula, **fields)
-
-
-def _step(
-    step_on_cpu: Callable[..., int] | None,
-    read_rule: Callable[[Options], tuple[UpdateRule, int]],
-    /,
-    *lists: list[Tensor],
-    **options: Any,
-) -> None:
-    """`lists` are parameters, gradients, each kind of state and the step counts, or empty."""
-    require_eager()
-    if torch.is_grad_enabled() or any(options.get(name) is not None for name in _UNSET):
-        raise Unsupported
-    for name in filter(options.get, _LEFT_TO_STOCK):
-        raise Unsupported(name.replace("_", " "))
-    rule, states = read_rule(options)
-    if not all(type(each) is list for each in lists):
-        raise Unsupported
-    lists = tuple(filter(None, lists))
-    if len(lists) != 2 + states + (rule.formula != SGD) or len(set(map(len, lists))) != 1:
-        raise Unsupported
-    if rule.formula == SGD and any(velocity is None for velocity in lists[-1]):
-        raise Unsupported  # stock makes them, on the first step
-    parameters, gradients = lists[:2]
-    if parameters[0].is_cuda:
-        _step_on_cuda(rule, lists)
-    elif not (step_on_cpu and parameters[0].is_cpu):
-        raise Unsupported
-    elif not step_on_cpu(
-        rule,
-        handles([*itertools.chain(*lists)]),
-        len(gradients),
-        2 + states,
-        torch.get_num_threads(),
-    ):
-        raise Unsupported("tensors that share memory, or differ in type or layout")
-    # Or autograd would use a stale graph without its usual error.
-    torch.autograd.graph.increment_version(itertools.chain(parameters, *lists[2:]))
+    return step
 
 
 def _step_on_cuda(rule: UpdateRule, lists: Lists) -> None:
     shared = {"lr": rule.lr, "weight_decay": rule.weight_decay, "maximize": bool(rule.maximize)}
     if rule.formula == SGD and (rule.momentum or rule.weight_decay):  # else stock passes once too
-        _require_alike(lists)
+        _require_alike(lists if rule.momentum else lists[:2])
         torch_private.fused_sgd(
             *lists[:2], lists[2] if rule.momentum else [], momentum=rule.momentum,
             dampening=rule.dampening, nesterov=bool(rule.variant), is_first_step=False, **shared,
@@ -171,7 +135,7 @@ def _step_on_cuda(rule: UpdateRule, lists: Lists) -> None:
     if rule.formula != ADAM or rule.variant:  # the fused running maximum may skip a NaN
         raise Unsupported
     _require_alike(lists[:4])
-    steps = lists[4]
+    steps = lists[-1]
     if not all(step.is_cpu for step in steps):  # reading them would wait for the device
         raise Unsupported("step counts on the device")
     # The kernel wants counts on the parameters' device, where the state must not move.
