@@ -15,6 +15,8 @@ from typing import Any, Iterable
 PLACES = {
     # What is active on this thread
     "graph_task_id": "torch._C:_current_graph_task_id",
+    "is_forward_grad_enabled": "torch._C:_is_fwd_grad_enabled",
+    "saved_tensor_hooks": "torch._C:_autograd._top_saved_tensors_default_hooks",
     "is_function_mode_enabled": "torch._C:_is_torch_function_mode_enabled",
     "dispatch_mode_count": "torch._C:_len_torch_dispatch_stack",
     "is_profiler_enabled": "torch.autograd:_profiler_enabled",
@@ -96,6 +98,7 @@ TRACEBACKS = "torch.utils._traceback"
 WORKER_LOOP = "_worker_loop"
 # On a function that dynamo must skip: what to call in its place. Without it torch imports dynamo.
 SKIPPED_BY_DYNAMO = "__dynamo_disable"
+_LOOKED_UP = ("_compiled_call_impl", "_call_impl", "forward", "weight", "bias")
 VALIDATES = "_validate_args"  # of a distribution, or else of its class
 
 
@@ -151,6 +154,22 @@ def impl_addresses(tensors: Iterable[Any]) -> list[int]:
 def sets_grad_mode(step: object) -> bool:
     """Whether it is torch's wrapper of an optimizer's `step` that sets the grad mode."""
     return getattr(getattr(step, "__code__", None), "co_name", "") == "_use_grad"
+
+
+def has_global_forward_hooks() -> bool:
+    module = sys.modules["torch.nn.modules.module"]
+    return bool(module._global_forward_hooks or module._global_forward_pre_hooks)
+
+
+def is_forward_altered(module: Any) -> bool:
+    """Whether this instance has forward hooks, or its own of anything that a call looks up."""
+    own = vars(module)
+    hooked = own["_forward_hooks"] or own["_forward_pre_hooks"]
+    return bool(hooked) or not own.keys().isdisjoint(_LOOKED_UP)
+
+
+def own_parameters(module: Any) -> dict[str, Any]:
+    return module._parameters
 
 
 def category_count(categorical: Any) -> int:
