@@ -5,31 +5,32 @@ import numpy as np
 from torchpace.ops.activations import tanh
 from torchpace.ops.handles import dtype_of, is_ordinary, tensor_at
 from torchpace.ops.native import Bytes, Floats, Int64s, export, kernel, stack_array
-from torchpace.ops.simd import REGISTER_WIDTH, fma, load_part, maximum, splat, store_part, sum_lanes
+from torchpace.ops.simd import REGISTER_WIDTH, fma, load, load_part, maximum, store_part, sum_lanes
 from torchpace.ops.tensors import FLOAT32, Tensor, dim, floats, is_contiguous, numel, sizes
 
 _LINEAR, _TANH = b"LT"
 _MOST_ACTIVATIONS = 4096
+_WIDTH = REGISTER_WIDTH
 
 
 @kernel
 def _linear(rows: int, source: Floats, weight: Tensor, bias: Tensor, target: Floats) -> None:
     columns, depth = sizes(weight)[0], sizes(weight)[1]
-    weights, biases = floats(weight), floats(bias)
+    weights, biases, whole = floats(weight), floats(bias), depth - depth % _WIDTH
     for column in range(columns):
         for row in range(rows):
-            sums = splat(0, REGISTER_WIDTH)
-            for at in range(0, depth, REGISTER_WIDTH):
-                left = load_part(source, row * depth + at, REGISTER_WIDTH, depth - at)
-                right = load_part(weights, column * depth + at, REGISTER_WIDTH, depth - at)
-                sums = fma(left, right, sums)
+            left, right = source + row * depth, weights + column * depth
+            rest = depth - whole
+            sums = load_part(left, whole, _WIDTH, rest) * load_part(right, whole, _WIDTH, rest)
+            for at in range(0, whole, _WIDTH):
+                sums = fma(load(left, at, _WIDTH), load(right, at, _WIDTH), sums)
             target[row * columns + column] = sum_lanes(sums) + biases[column]
 
 
 @kernel
 def _activate(layer: int, values: Floats, count: int) -> None:
-    for at in range(0, count, REGISTER_WIDTH):
-        vector = load_part(values, at, REGISTER_WIDTH, count - at)
+    for at in range(0, count, _WIDTH):
+        vector = load_part(values, at, _WIDTH, count - at)
         store_part(values, at, tanh(vector) if layer == _TANH else maximum(0, vector), count - at)
 
 

@@ -171,10 +171,12 @@ def _update_part(
         pointer(addresses[3], dtype),
         pointer(addresses[4], dtype),
     )
-    for index in range(start, end, _WIDTH):
-        _update(
-            rule, _Place(parameter, gradient, first, second, third, index, end - index), lr, root
-        )
+    whole = end - (end - start) % _WIDTH
+    for index in range(start, whole, _WIDTH):  # with a constant length no load is masked
+        _update(rule, _Place(parameter, gradient, first, second, third, index, _WIDTH), lr, root)
+    if whole < end:
+        rest = _Place(parameter, gradient, first, second, third, whole, end - whole)
+        _update(rule, rest, lr, root)
 
 
 @kernel

@@ -8,7 +8,7 @@ makes one call for them all.
 ## When it applies
 
 Under `no_grad` or `inference_mode`, to `Linear` layers with biases, `ReLU` and `Tanh`, starting
-with a `Linear`: in float32 on the CPU, for up to 32 rows and half a million multiplications.
+with a `Linear`: in float32 on the CPU, for up to 16 rows and 260,000 multiplications.
 
 ## Falls back
 
@@ -32,7 +32,7 @@ from torchpace.speedups.engine.kernels import handles, load_for_speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
 _LETTERS = {nn.Linear: b"L", nn.ReLU: b"R", nn.Tanh: b"T"}
-_MOST_ROWS, _MOST_MULTIPLICATIONS = 32, 1 << 19
+_MOST_ROWS, _MOST_MULTIPLICATIONS = 16, 1 << 18
 # What stock would call on its way, and we do not.
 _OWNERS, _NAMES = zip(
     *(
@@ -85,30 +85,31 @@ def _unwatched(function: Any) -> Function:
 def _forward(
     kernel: Callable[..., int], skipped: list[Function], self: nn.Sequential, input: Tensor
 ) -> Tensor:
+    require_eager()
+    if type(input) not in PLAIN_TYPES or not input.is_cpu or input.is_nested:
+        raise Unsupported
+    leading, letters, tensors = input.shape[:-1], b"", [input]
+    rows, multiplications = leading.numel(), 0
+    if rows > _MOST_ROWS:
+        raise Unsupported
+    for layer in self:
+        letter = _LETTERS.get(type(layer))
+        if not letter or torch_private.is_forward_altered(layer):
+            raise Unsupported
+        letters += letter
+        if letter == b"L":
+            parameters = torch_private.own_parameters(layer)
+            weight, bias = parameters.get("weight"), parameters.get("bias")
+            multiplications += rows * layer.in_features * layer.out_features
+            if weight is None or bias is None or multiplications > _MOST_MULTIPLICATIONS:
+                raise Unsupported
+            tensors += weight, bias
     current = [*map(getattr, _OWNERS, _NAMES)]
     if current != skipped and [*map(_unwatched, current)] != skipped:
         raise Unsupported
-    letters = b"".join([_LETTERS.get(type(layer), b"?") for layer in self])
-    if b"?" in letters or not letters.startswith(b"L") or type(input) not in PLAIN_TYPES:
+    if letters[:1] != b"L" or _may_be_recomputed() or torch_private.has_global_forward_hooks():
         raise Unsupported
-    require_eager()
-    if not input.is_cpu or input.is_nested:
-        raise Unsupported
-    leading, tensors = input.shape[:-1], [input]
-    rows, weights = leading.numel(), 0
-    if rows > _MOST_ROWS or _may_be_recomputed() or torch_private.has_global_forward_hooks():
-        raise Unsupported
-    for layer in self:
-        if torch_private.is_forward_altered(layer):
-            raise Unsupported
-        if type(layer) is nn.Linear:
-            tensors += map(torch_private.own_parameters(layer).get, ("weight", "bias"))
-            if type(tensors[-2]) not in PLAIN_TYPES or tensors[-1] is None:
-                raise Unsupported
-            weights += tensors[-2].numel()
-    if rows * weights > _MOST_MULTIPLICATIONS or tensors[-2].dim() != 2:
-        raise Unsupported
-    tensors.append(torch.empty(*leading, tensors[-2].shape[0], dtype=torch.float32))
+    tensors.append(torch.empty(*leading, tensors[-1].numel(), dtype=torch.float32))
     if not kernel(letters, handles(tensors), len(tensors)):
         raise Unsupported
     return tensors[-1]
