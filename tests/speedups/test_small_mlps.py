@@ -142,6 +142,7 @@ def test_watching_changes_no_bits(sped_up, tmp_path):
         assert torch.equal(watched, model(inputs))
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_tracers_and_compilers_see_the_layers(sped_up):
     model, inputs = mlp(), values(4, 40)
     with torch.no_grad(), sped_up("small-mlps"):
@@ -150,6 +151,7 @@ def test_tracers_and_compilers_see_the_layers(sped_up):
             torch.jit.trace(model, -inputs, check_trace=False),
             torch.fx.symbolic_trace(model),
         ]
-        copies.append(torch.compile(model, backend="eager", fullgraph=True))
+        copies.append(torch.compile(nn.Sequential(model), backend="eager", fullgraph=True))
+        copies.append(torch.export.export(model, (-inputs,)).module())
         results = [each(inputs) for each in copies]
-    torch.testing.assert_close(results, [model(inputs)] * 4)
+    torch.testing.assert_close(results, [model(inputs)] * 5)

@@ -70,19 +70,6 @@ def is_writable_float(tensor: Tensor) -> bool:
 
 
 @kernel
-def is_dense(tensor: Tensor) -> bool:
-    """Its elements fill one stretch of memory, in whatever order."""
-    size, stride, filled = sizes(tensor), strides(tensor), 1
-    for _ in range(dim(tensor)):
-        for axis in range(dim(tensor)):
-            if size[axis] > 1 and stride[axis] == filled:
-                filled *= size[axis]
-        if filled >= numel(tensor):
-            break
-    return filled >= numel(tensor)
-
-
-@kernel
 def are_laid_out_alike(tensor: Tensor, other: Tensor) -> bool:
     if dtype_of(tensor) != dtype_of(other) or dim(tensor) != dim(other):
         return False

@@ -12,7 +12,6 @@ from torchpace.ops.handles import (
     are_laid_out_alike,
     doubles,
     dtype_of,
-    is_dense,
     is_writable_float,
     tensor_at,
 )
@@ -39,7 +38,7 @@ from torchpace.ops.simd import (
     store_part,
     sum_lanes,
 )
-from torchpace.ops.tensors import FLOAT32, Tensor, data_address, floats, numel
+from torchpace.ops.tensors import FLOAT32, Tensor, data_address, floats, is_dense, numel
 from torchpace.ops.update_rule import ADADELTA, ADAGRAD, ADAM, RMSPROP, SGD, UpdateRule
 
 _WIDTH = REGISTER_WIDTH

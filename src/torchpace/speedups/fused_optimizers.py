@@ -91,7 +91,8 @@ def install(speedup: Speedup) -> None:
 
 def _stepper(fields: dict[str, object], step_on_cpu: Callable[..., int] | None) -> Function:
     names: list[Any] = [fields.get(field, 0) for field in UpdateRule._fields]
-    # A value stands for itself. Of the names, torch 2.6's Adam lacks this one.
+    # Looking up a value gives that value, and a missing option gives its name, which is no number.
+    # Only torch 2.6's Adam may lack one.
     defaults = [0 if name == "decoupled_weight_decay" else name for name in names]
 
     def step(*lists: list[Tensor], **options: Any) -> None:

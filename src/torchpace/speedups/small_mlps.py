@@ -17,6 +17,7 @@ modes. Also under activation checkpointing, whose two passes must agree bit for 
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
@@ -34,15 +35,14 @@ from torchpace.speedups.engine.registry import Exactness, register
 _LETTERS = {nn.Linear: b"L", nn.ReLU: b"R", nn.Tanh: b"T"}
 _MOST_ROWS, _MOST_MULTIPLICATIONS = 16, 1 << 18
 # What stock would call on its way, and we do not.
-_OWNERS, _NAMES = zip(
-    *(
-        (kind, name)
-        for kind in _LETTERS
-        for name in ("__call__", torch_private.MODULE_CALL, "forward")
-    ),
-    *((nn.Linear, "__getattr__"), (nn.Sequential, "__iter__")),
-    *((nn.functional, "linear"), (nn.functional, "relu"), (torch, "tanh")),
-)
+_SKIPPED = [
+    *itertools.product(_LETTERS, ("__call__", torch_private.MODULE_CALL, "forward")),
+    (nn.Linear, "__getattr__"),
+    (nn.functional, "linear"),
+    (nn.functional, "relu"),
+    (torch, "tanh"),
+]
+_OWNERS, _NAMES = zip(*_SKIPPED)
 
 
 def _example() -> Tensor:
