@@ -14,7 +14,8 @@ on optimizers are stock.
 
 We make the import after all wherever the script could miss it: when it uses a module of torch that
 it has not imported, when it loads a checkpoint with more than tensors and plain values in it, and
-before it forks, so that its children need not each make it.
+before it forks, so that its children need not each make it. It is off on a torch newer than we
+have tested.
 """
 
 import functools
@@ -32,25 +33,21 @@ from torch.optim import Optimizer
 from torchpace.boot import torch_private
 from torchpace.boot.imports import before_import
 from torchpace.boot.patching import Function, Order
-from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.releases import TESTED, release
 
 _SKIPPED_METHODS = ("add_param_group", "load_state_dict", "state_dict", "zero_grad")
 _PACKAGES_THAT_GROW = ("torch.", "ctypes")  # those that the import adds modules to
 
 
-def _example() -> list[object]:
-    weight = torch.ones(3, requires_grad=True)
-    optimizer = torch.optim.Adam([weight])
-    loss = optimizer.step(lambda: weight.sum().backward() or torch.is_grad_enabled())
-    return [loss, weight.detach(), optimizer.state_dict(), torch.is_grad_enabled()]
-
-
 # Innermost, since it goes round stock's wrappers and would go round any other patch.
-@register("lazy-dynamo", Exactness.IDENTICAL, example=_example, order=Order.RUNTIME)
+@register("lazy-dynamo", Exactness.IDENTICAL, example=None, order=Order.RUNTIME)
 def install(speedup: Speedup) -> None:
     if torch_private.DYNAMO in sys.modules:
         return
+    if release("torch") > TESTED["torch"][1]:  # no example can tell: its run on stock would import
+        raise Unsupported(f"not yet proven on torch {torch.__version__}")
     before_import(torch_private.DYNAMO, speedup.undo.close)
     for name in _SKIPPED_METHODS:
         method = inspect.unwrap(getattr(Optimizer, name))
