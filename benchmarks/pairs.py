@@ -51,8 +51,8 @@ def _epochs_s(text: str) -> list[float]:
 class _Turns:
     """A command that runs only during its turns, which are all that its times count."""
 
-    def __init__(self, command: Sequence[str], errors) -> None:
-        self.command, self.errors, self.child = command, errors, None
+    def __init__(self, command: Sequence[str], folder: Path, errors) -> None:
+        self.command, self.folder, self.errors, self.child = command, folder, errors, None
         self.wall_s, self.own_s = [0.0], [0.0]  # at the start and the end of each turn
         self.pieces: list[tuple[float, str]] = []
 
@@ -64,7 +64,7 @@ class _Turns:
         else:
             self.child = subprocess.Popen(
                 self.command,
-                cwd=ROOT,
+                cwd=self.folder,
                 env={**os.environ, "PYTHONUNBUFFERED": "1"},
                 stdout=subprocess.PIPE,
                 stderr=self.errors,
@@ -94,7 +94,9 @@ class _Turns:
             os.killpg(self.child.pid, signal.SIGKILL)
 
 
-def in_turns(commands: dict[str, Sequence[str]], rounds: int) -> dict[str, list[Run]]:
+def in_turns(
+    commands: dict[str, Sequence[str]], rounds: int, folder: Path = ROOT
+) -> dict[str, list[Run]]:
     """Whole runs that take short turns: a machine's speed can change by a third within seconds.
 
     From the second round, a command's turn is as much longer as its run was, so all end together.
@@ -105,7 +107,7 @@ def in_turns(commands: dict[str, Sequence[str]], rounds: int) -> dict[str, list[
         with contextlib.ExitStack() as stack:
             jobs = {}
             for name, command in commands.items():
-                job = _Turns(command, stack.enter_context(tempfile.TemporaryFile()))
+                job = _Turns(command, folder, stack.enter_context(tempfile.TemporaryFile()))
                 jobs[name] = stack.enter_context(contextlib.closing(job))
             going, unit_s = list(jobs), TURN_S / min(lengths_s.values())
             while going:

@@ -1,12 +1,15 @@
-"""Writes the reference pages from the docstrings of rules, speed-ups and changes: `make docs`."""
+"""`make docs`: the reference pages from docstrings, and the benchmarks' tables from their data."""
 
 import ast
 import re
 from pathlib import Path
 
+from benchmarks.results import markdown_table
+
 DOCS = Path(__file__).parent
 SOURCE = DOCS.parent / "src" / "torchpace"
 _NOTICE = "<!-- Made by `make docs` from the docstrings in src/torchpace/{}/. -->\n"
+_TABLE = re.compile(r"(<!-- table (\S+): (.*?) ?-->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def modules(package):
@@ -27,6 +30,12 @@ def page(package, introduction, column, cell):
     return "\n".join([_NOTICE.format(package), top, *rows, "", "\n\n".join(sections), ""])
 
 
+def with_tables(path):
+    """Each `<!-- table NAME: First heading -->` is followed by that table, up to `<!-- end -->`."""
+    text = path.read_text(encoding="utf-8")
+    return _TABLE.sub(lambda at: f"{at[1]}{markdown_table(at[2], at[3])}\n{at[4]}", text)
+
+
 def pages():
     def evidence(source):
         return "recordings, traces" if "def check_traces" in source else "recordings"
@@ -39,6 +48,7 @@ def pages():
         DOCS / "rules.md": page("rules", "rules.md", "Judges", evidence),
         DOCS / "speedups.md": page("speedups", "speedups.md", "Class", exactness),
         DOCS / "changes.md": page("tune/changes", "changes.md", "Class", exactness),
+        **{path: with_tables(path) for path in (DOCS / "benchmarks").glob("*.md")},
     }
 
 
