@@ -18,7 +18,7 @@ needs_runtime = pytest.mark.skipif(
 )
 
 CHURN = """
-    import glob, json, os, subprocess
+    import ctypes, glob, json, os, subprocess
     import torch
     from torch import nn
 
@@ -51,7 +51,11 @@ CHURN = """
         os.write(writer, f"{torch.get_num_threads()} {os.sched_getaffinity(0)}".encode())
         os._exit(0)
     found["forked"] = os.read(reader, 99).decode()
-    found["left behind"] = [glob.glob(f"/dev/shm/*_{pid}_*") for pid in (child, os.getpid())]
+    libc = ctypes.PyDLL(None)
+    native = libc.fork() or libc._exit(0)  # as torch starts its manager of shared memory
+    os.waitpid(native, 0)
+    pids = child, native, os.getpid()
+    found["left behind"] = [glob.glob(f"/dev/shm/*_{pid}_*") for pid in pids]
     print(json.dumps(found))
 """
 

@@ -32,16 +32,14 @@ def load_before_torch() -> None:
     if _torch_ships_gnu() and not _has_runtime():
         os.environ.update(unset_settings(os.environ))
         with contextlib.suppress(OSError):  # the job's Python may be built for another system
-            runtime = start_runtime(os.environ[VARIABLE])
+            runtime = ctypes.CDLL(os.environ[VARIABLE], ctypes.RTLD_GLOBAL)
 
 
-def start_runtime(library: str) -> ctypes.CDLL:
-    loaded = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
-    loaded.omp_get_max_threads()  # this starts it, but no thread
-    for path in _registrations():  # it would outlive a process that is killed, or forked
+def unregister() -> None:
+    """Removes the file that a runtime makes as it starts, which would outlive a killed process."""
+    for path in _registrations():
         with contextlib.suppress(OSError):
             os.unlink(path)
-    return loaded
 
 
 def binds_threads(environment: Mapping[str, str]) -> bool:

@@ -72,9 +72,12 @@ def _try_runtime(library: str, base: Mapping[str, str]) -> NoReturn:
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         os.environ.update({**base, **openmp.unset_settings(base)})
-        openmp.start_runtime(library)
+        runtime = ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+        runtime.omp_get_max_threads()
+        openmp.unregister()
         child = os.fork()
-        openmp.start_runtime(library).GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+        runtime.GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+        openmp.unregister()
         failed = bool(child and os.waitpid(child, 0)[1])
     finally:
         os._exit(failed)

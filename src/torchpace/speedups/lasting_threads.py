@@ -28,48 +28,52 @@ import ctypes
 import os
 import threading
 
+from torchpace.boot.patching import Order
 from torchpace.machine import openmp
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
 
-@register("lasting-threads", Exactness.IDENTICAL, example=None)
+@register("lasting-threads", Exactness.IDENTICAL, example=None, order=Order.RUNTIME)
 def install(speedup: Speedup) -> None:
     if openmp.VARIABLE not in os.environ:
         return
     if openmp.runtime is None:
         raise Unsupported("the process has another OpenMP runtime, or binds its threads")
-    compat = OpenMPCompat(openmp.runtime, os.environ[openmp.VARIABLE])
+    library = os.environ[openmp.VARIABLE]
+    compat = OpenMPCompat(openmp.runtime)
     os.register_at_fork(
         before=speedup.guarded(compat.before_fork),
         after_in_child=speedup.guarded(compat.after_fork),
     )
-    compat.leave_affinities_alone()
-    speedup.applied(os.path.basename(compat.library))
+    compat.take_system_calls(library)
+    speedup.applied(os.path.basename(library))
 
 
 class OpenMPCompat:
     """Makes the runtime behave as GNU's does."""
 
-    def __init__(self, runtime: ctypes.CDLL, library: str) -> None:
-        self.runtime, self.library = runtime, library
+    def __init__(self, runtime: ctypes.CDLL) -> None:
+        self._runtime = runtime
         self._at_fork = threading.local()
 
-    def leave_affinities_alone(self) -> None:
+    def take_system_calls(self, library: str) -> None:
         """It gives each thread that it meets the CPUs that the process had at first. With
         KMP_AFFINITY=disabled it does not, but then Intel's aborts in a forked child.
         """
         from torchpace.ops.linkage import linkage_table, redirect
         from torchpace.ops.loader import load_kernels
 
-        kernels = load_kernels("torchpace.speedups.kernels.affinity")
+        kernels = load_kernels("torchpace.speedups.kernels.openmp_calls")
         kernels.note_first_cpus()
-        if slot := linkage_table(self.library).slot("syscall"):
-            redirect(slot, kernels.addresses["syscall"])
+        for name in ("syscall", "shm_open"):
+            if slot := linkage_table(library).slot(name):
+                redirect(slot, kernels.addresses[name])
+        self._runtime.omp_get_max_threads()  # it reads the environment now, as GNU's has
+        openmp.unregister()  # importing torch may have started it
 
     def before_fork(self) -> None:
-        self._at_fork.threads = self.runtime.omp_get_max_threads()
+        self._at_fork.threads = self._runtime.omp_get_max_threads()
 
     def after_fork(self) -> None:
-        openmp.start_runtime(self.library)
-        self.runtime.omp_set_num_threads(self._at_fork.threads)
+        self._runtime.omp_set_num_threads(self._at_fork.threads)
