@@ -30,6 +30,7 @@ _STEP_GROUP = msgspec.json.Decoder(StepGroup)
 _ERROR_LINE = re.compile(r"^(?:\[rank\d+\]: )?((?:\w+\.)*\w*(?:Error|Exception)\b.*)", re.MULTILINE)
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|MemoryError", re.IGNORECASE)
 _QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1""")  # reports get shared, and hold no string literal
+_PREPARERS = {"torchpace.ops.build", "torchpace.speedups.engine.comparison"}
 _TAIL_BYTES = 1 << 16
 
 
@@ -94,10 +95,8 @@ class Trial:
 
     @property
     def is_preparing(self) -> bool:
-        """Whether it waits for what is done once for each installation, by a module of ours."""
-        return (
-            not self._logs and self._total(lambda p: "-m torchpace." in " ".join(p.cmdline())) > 0
-        )
+        """Whether it waits for what is done once for each installation."""
+        return not self._logs and self._total(lambda each: bool(_PREPARERS & {*each.cmdline()})) > 0
 
     @property
     def refusal(self) -> str:
