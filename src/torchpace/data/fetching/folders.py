@@ -1,5 +1,6 @@
 """torchvision's `ImageFolder`, decoded by PIL and then transformed a batch at a time."""
 
+import contextlib
 import sys
 from collections import deque
 from typing import TYPE_CHECKING, Any
@@ -46,31 +47,34 @@ def read_folder(
     generator: torch.Generator | None,
 ) -> list[Tensor]:
     paths, labels = zip(*picked(dataset.samples, indices))
+    first = _decode(paths[0])
+    pixels = first.width * first.height
+    piece_size = max(1, min(_PIECE_PIXELS // pixels, _MOST_IN_A_PIECE))
+    starts = range(1, len(paths), piece_size)
     # The first image takes the batch's one draw, if any. The pieces after it are seeded by a copy
     # of that draw, so that it does not matter which thread has them.
     copy = (generator or torch.default_generator).clone_state()
     seed = int(torch.randint(1 << 62, (), generator=copy))
-    image = _decode(paths[0])
-    first = transform([image], generator=generator)
-    images = _empty(len(paths), first)
-    images[:1] = first
-    pixels = image.width * image.height
-    piece_size = max(1, min(_PIECE_PIXELS // pixels, _MOST_IN_A_PIECE))
+
+    def begin(image: "Image") -> Tensor:
+        row = transform([image], generator=generator)
+        batch = _empty(len(paths), row)
+        batch[:1] = row
+        return batch
 
     def fill(start: int) -> None:
         decoded = list(map(_decode, paths[start : start + piece_size]))
         piece = transform(decoded, generator=torch.Generator().manual_seed(hash((seed, start))))
-        if piece.shape[1:] != first.shape[1:]:
+        if piece.shape[1:] != images.shape[1:]:
             raise NotGatherable
         images[start : start + piece_size] = piece
 
-    starts = range(1, len(paths), piece_size)
     threads = min(torch.get_num_threads(), len(starts), _MOST_THREADS)  # one in a worker
-    if threads < 2 or pixels < _FEWEST_PIXELS_FOR_THREADS:
-        deque(map(fill, starts), 0)
-    else:
-        with thread_pool(threads) as pool:
-            deque(pool.map(fill, starts), 0)
+    on_threads = threads > 1 and pixels >= _FEWEST_PIXELS_FOR_THREADS
+    with thread_pool(threads) if on_threads else contextlib.nullcontext() as pool:
+        each = pool.map if pool else map
+        [images] = each(begin, [first])  # here it would leave torch's threads spinning beside ours
+        deque(each(fill, starts), 0)
     return [images, collate_labels(dataset, list(labels))]
 
 
