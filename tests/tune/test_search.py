@@ -107,6 +107,7 @@ def test_a_change_that_acts_after_the_trial_is_never_called_identical():
     later = candidate("a", hidden_effect="later epochs draw other random numbers")
     tuning = tuned(SimulatedRunner(product_of(a=2)), [later])
     assert tuning.loss.kind == tuning.kept[0].loss.kind == "changed"
+    assert "the same over 30 steps, but may change later" in summary(tuning)
     assert tuned(SimulatedRunner(product_of(a=2)), [candidate("a")]).loss.kind == "identical"
 
 

@@ -10,11 +10,13 @@ _BAR_WIDTH = 24
 
 def loss_text(loss: LossVerdict) -> str:
     over = f"over {counted(loss.steps, 'step')}"
-    share = f"{100 * (loss.change or 0):.2g}%" if (loss.change or 0) < 0.1 else f"{loss.change:.0%}"
+    change = loss.change or 0
+    share = f"{100 * change:.2g}%" if change < 0.1 else f"{change:.0%}"
+    changed = f"changed by {share if change >= 1e-5 else 'under 0.001%'} {over}"
     said = {
         "identical": f"identical {over}",
         "rounding": f"within rounding {over}",
-        "changed": f"changed by {share} {over}" if loss.change else "changed after the steps tried",
+        "changed": changed if change else f"the same {over}, but may change later",
         "diverged": "diverged",
         "unknown": "not compared",
     }

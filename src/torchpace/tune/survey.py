@@ -62,7 +62,7 @@ class Survey:
 
     def at_note(self, kind: str, edit: str) -> str:
         note = self.job.note(kind)
-        return self._at(note.site if note else None, edit)
+        return self._at(note.site, edit) if note else f"{edit}, at the top"
 
     def at_loader(self, edit: str) -> str:
         numbers = self.job.trainers[0].training_loaders if self.job.trainers else set()

@@ -31,6 +31,7 @@ _LONGEST_EPOCH_S = 20.0  # a trial has to see the first epoch out
 
 @dataclass(frozen=True)
 class SampleCache(Change, name="sample-cache"):
+    hidden_effect = "later epochs reuse the first one's samples"
     gains_after_first_epoch = True
     megabytes: Annotated[int, range(1, 2**24 + 1)]
     dataset: str | None = None
