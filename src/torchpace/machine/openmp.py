@@ -33,6 +33,10 @@ def load_before_torch() -> None:
         os.environ.update(unset_settings(os.environ))
         with contextlib.suppress(OSError):  # the job's Python may be built for another system
             runtime = ctypes.CDLL(os.environ[VARIABLE], ctypes.RTLD_GLOBAL)
+    # Before Ctrl-C can cut torch's import short. LLVM 16's would hang if that import failed.
+    if runtime and "libiomp" in os.environ[VARIABLE]:
+        runtime.omp_get_max_threads()  # this starts it, but no thread
+        unregister()
 
 
 def unregister() -> None:
