@@ -262,19 +262,33 @@ def transpose_block(
     width = size.literal_value
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        def start(stride: Any, row: int) -> Any:
-            return builder.mul(stride, cgutils.intp_t(row))
+        def start(stride: Any, row: int, column: int = 0) -> Any:
+            return builder.add(builder.mul(stride, stride.type(row)), stride.type(column))
 
-        rows = [emit_load(builder, values[0], start(values[1], row), width) for row in range(width)]
-        zipped = [lane + side for lane in range(width) for side in (0, width)]
-        for _ in range(width.bit_length() - 1):
-            rows = [
-                emit_shuffle(builder, upper, lower, lanes)
-                for upper, lower in zip(rows, rows[width // 2 :])
-                for lanes in (zipped[:width], zipped[width:])
+        def joined(row: int, column: int, count: int) -> Any:
+            if count == side:
+                return emit_load(builder, values[0], start(values[1], row, column), side)
+            upper, lower = (joined(row + part, column, count // 2) for part in (0, count // 2))
+            return emit_shuffle(builder, upper, lower, [*range(count)])
+
+        # Shuffles across 128 bits are slow, so the loads put each square of that side in place.
+        side = min(width, 128 // source.dtype.bitwidth)
+        low, high = (
+            [
+                square + half + lane + operand
+                for square in range(0, width, side)
+                for lane in range(side // 2)
+                for operand in (0, width)
             ]
-        for row, vector in enumerate(rows):
-            emit_store(builder, values[2], start(values[3], row), vector)
+            for half in (0, side // 2)
+        )
+        for column in range(0, width, side):
+            rows = [joined(row, column, width) for row in range(side)]
+            for _ in range(side.bit_length() - 1):
+                pairs = zip(rows, rows[side // 2 :])
+                rows = [emit_shuffle(builder, a, b, lanes) for a, b in pairs for lanes in (low, high)]
+            for row, vector in enumerate(rows):
+                emit_store(builder, values[2], start(values[3], column + row), vector)
 
     return types.void(source, types.intp, target, types.intp, size), generate
 
