@@ -7,10 +7,9 @@ import torch
 
 from tests.speedups.operators import assert_as_accurate, with_gradients
 from torchpace.speedups.engine import overrides
-from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.log import SpeedupLog
 from torchpace.speedups.engine.registry import load
-from torchpace.speedups.operators import compiled
 
 
 @pytest.fixture(scope="session")
@@ -32,18 +31,6 @@ def sped_up():
         assert not log.details("turned off")
 
     return installed
-
-
-@pytest.fixture(scope="module")
-def layer_kernels():
-    """The operators' kernels, loaded at once and not after a count of calls."""
-    if not hasattr(torch.library, "get_kernel"):
-        pytest.skip("needs torch 2.9")
-    try:
-        compiled.register_width()
-    except Unsupported as reason:
-        pytest.skip(str(reason))
-    return compiled.KERNELS.load()
 
 
 @pytest.fixture(scope="module")

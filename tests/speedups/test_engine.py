@@ -118,45 +118,23 @@ def test_patched_models_convert(speedup, convert):
     for owner, name in [(nn.Conv2d, "forward"), (nn.Conv2d, "_conv_forward"), (nn.GRU, "forward")]:
         speedup.replace(owner, name, counted(calls, name))
     speedup.replace(torch._VF, "gru", counted(calls, "gru"))
-    speedup.undo.callback(speedup.override("max_pool2d_with_indices", counted(calls, "pool")))
     assert torch.equal(model(images), expected)
-    assert calls == ["forward", "_conv_forward", "pool", "forward", "gru"]
+    assert calls == ["forward", "_conv_forward", "forward", "gru"]
     torch.testing.assert_close(convert(model, images)(images), expected)
     assert pickle.loads(pickle.dumps(nn.GRU.forward)) is nn.GRU.forward
 
 
 @pytest.mark.from_torch("2.9")
-def test_compile_makes_one_graph_and_never_traces_a_kernel(speedup):
+def test_compile_makes_one_graph_and_never_traces_a_fast_path(speedup):
     model, calls, graphs = nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2)), [], []
     speedup.replace(nn.Conv2d, "forward", counted(calls, "forward"))
-    speedup.undo.callback(speedup.override("max_pool2d_with_indices", counted(calls, "pool")))
 
     def backend(graph, inputs):
         graphs.append(graph)
         return graph
 
     torch.compile(model, backend=backend, fullgraph=True)(torch.randn(2, 1, 6, 6))
-    skipped = torch.compiler.disable(lambda maps: torch.max_pool2d(maps, 2), recursive=False)
-    torch.compile(lambda maps: skipped(maps), backend=backend)(torch.randn(2, 1, 6, 6))
-    assert (len(graphs), calls) == (1, ["pool", "pool"])
-
-
-@pytest.mark.from_torch("2.9")
-def test_a_kernel_is_hidden_from_torch_function(speedup):
-    seen = []
-
-    class Watching(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, types, args=(), kwargs=None):
-            seen.append(function)
-            return function(*args, **(kwargs or {}))
-
-    values = torch.ones(3)
-    speedup.undo.callback(speedup.override("hardswish", lambda values: values + 1))
-    with Watching():
-        result = F.hardswish(values)
-    assert (seen, result.tolist()) == ([F.hardswish], [2, 2, 2])
-    speedup.undo.close()
-    assert F.hardswish(values)[0] < 1
+    assert (len(graphs), calls) == (1, [])
 
 
 class Passing(TorchDispatchMode):

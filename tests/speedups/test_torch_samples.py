@@ -19,6 +19,9 @@ OPERATORS = {
     "softmax": ["softmax", "log_softmax", F + "cross_entropy"],
     "layer-norm": ["native_layer_norm", F + "layer_norm"],
     "attention": [F + "scaled_dot_product_attention"],
+    "convolutions": [
+        F + name for name in ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")
+    ],
     "batch-norm": ["native_batch_norm", F + "batch_norm", F + "instance_norm"],
     "max-pooling": [F + "max_pool1d", F + "max_pool2d"],
     "dropout-masks": [F + "dropout", F + "dropout2d", F + "alpha_dropout"],
@@ -26,6 +29,7 @@ OPERATORS = {
 }
 MODULES = (
     *("Linear", "GELU", "SiLU", "LayerNorm", "BatchNorm1d", "BatchNorm2d", "Embedding"),
+    *("Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"),
     *("LogSoftmax", "MultiheadAttention", "TransformerEncoderLayer", "TransformerDecoderLayer"),
 )
 MOST_SAMPLES = 60

@@ -41,7 +41,7 @@ def test_recursion_goes_as_deep_as_under_python(script, python, torchpace_cli):
 
 
 @pytest.mark.skipif("sys.platform == 'win32'")
-@pytest.mark.parametrize("verb", ["why", "run --off convolutions"])
+@pytest.mark.parametrize("verb", ["why", "run"])
 def test_ctrl_c_stays_a_keyboard_interrupt(script, torchpace_cli, verb):
     name = script("""
         import signal, torch

@@ -286,7 +286,9 @@ def transpose_block(
             rows = [joined(row, column, width) for row in range(side)]
             for _ in range(side.bit_length() - 1):
                 pairs = zip(rows, rows[side // 2 :])
-                rows = [emit_shuffle(builder, a, b, lanes) for a, b in pairs for lanes in (low, high)]
+                rows = [
+                    emit_shuffle(builder, a, b, lanes) for a, b in pairs for lanes in (low, high)
+                ]
             for row, vector in enumerate(rows):
                 emit_store(builder, values[2], start(values[3], column + row), vector)
 

@@ -54,21 +54,6 @@ class Speedup(Patcher):
         """Try `fast`, which takes the same arguments, in place of `owner.attribute`."""
         return self.around(owner, attribute, self.attempt(fast, runs_user_code=runs_user_code))
 
-    def override(self, operator: str, fast: Function) -> Callable[[], None]:
-        """Try `fast` as the CPU kernel of an aten operator, falling back as `replace` does.
-
-        It runs below autograd, so graphs, saved tensors and transforms stay stock. Trailing
-        arguments at their defaults are not passed. Each call costs tens of microseconds more,
-        until the function that is returned puts the stock kernel back.
-        """
-        import torch
-
-        from torchpace.speedups.engine.python_kernels import set_kernel
-
-        if not hasattr(torch.library, "get_kernel"):
-            raise Unsupported("needs torch 2.9")
-        return set_kernel(operator, lambda stock: functools.partial(self.attempt(fast), stock))
-
     def attempt(self, fast: Function, *, runs_user_code: bool = False) -> Function:
         """A function of `(stock, *args, **kwargs)` that tries `fast(*args, **kwargs)` first.
 

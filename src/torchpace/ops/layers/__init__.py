@@ -1,1 +1,0 @@
-"""Kernels for single layers of a network. They take and give tensors in stock layouts."""

@@ -1,1 +1,0 @@
-"""What the speed-ups of single operators share, and how each decides whether to act."""
