@@ -208,7 +208,7 @@ def test_mistakes_raise_stock_errors(sped_up, wrong):
 
     def message():
         with pytest.raises(RuntimeError) as error:
-            outputs = torch.convolution(values(1, 8, 4, 4).requires_grad_(), **usual | wrong)
+            outputs = torch.convolution(values(2, 8, 4, 4).requires_grad_(), **usual | wrong)
             outputs.sum().backward()
         return str(error.value)
 

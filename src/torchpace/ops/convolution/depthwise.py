@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchpace.ops import simd
-from torchpace.ops.convolution.layout import to_channels_last, to_planes
+from torchpace.ops.convolution.layout import are_finite, to_channels_last, to_planes
 from torchpace.ops.convolution.spec import (
     LINE,
     Axis,
@@ -109,7 +109,10 @@ def _work(
 
 @kernel
 def convolve(spec: ConvSpec, task: Task, threads: int) -> bool:
+    """False also for weights or gradients that are not finite, which stock's padding spreads."""
     channels, tap_count = spec.groups, spec.rows.taps * spec.columns.taps
+    if not are_finite(task.weight, channels * tap_count):
+        return False
     in_size = spec.rows.inputs * spec.columns.inputs
     out_size = spec.rows.outputs * spec.columns.outputs
     pitch, place_count = odd_lines(channels + _PLANES), round_up(max(in_size, out_size), LINE)
@@ -138,4 +141,4 @@ def convolve(spec: ConvSpec, task: Task, threads: int) -> bool:
             for channel in range(channels):
                 task.weight_grad[channel * tap_count + tap] = row[channel]
     release((scratch,))
-    return True
+    return not is_given(task.weight_grad) or are_finite(task.weight_grad, channels * tap_count)
