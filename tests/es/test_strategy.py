@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import tracemalloc
+from pathlib import Path
 
 import pytest
 import torch
@@ -244,3 +245,19 @@ def test_a_checkpoint_resumes_exactly():
     assert torch.equal(found[1].fitness, expected[1].fitness)
     states = resumed.model.state_dict(), original.model.state_dict()
     torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_a_checkpoint_of_the_first_release_goes_on_as_it_did():
+    folder = Path(__file__).with_name("written_by_85722b6")
+    state, later = (torch.load(folder / name) for name in ("state.pt", "two_generations_later.pt"))
+    model = nn.Sequential(nn.Linear(4, 80), nn.BatchNorm1d(80), nn.Tanh(), nn.Linear(80, 2))
+    strategy = EvolutionStrategy(model)
+    strategy.load_state_dict(state)
+    again = strategy.state_dict()
+    torch.testing.assert_close(again.pop("model"), state.pop("model"), rtol=0, atol=0)
+    moments = [each["optimizer"].pop("state") for each in (again, state)]
+    torch.testing.assert_close(*moments, rtol=0, atol=0)
+    assert again == state
+    fitness = [strategy.step(INPUTS, square).fitness for _ in range(2)]
+    torch.testing.assert_close(fitness, later["fitness"], rtol=1e-5, atol=0)
+    torch.testing.assert_close(model.state_dict(), later["model"])

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from torchpace.es.chunk import Chunk, Step, mirrored
-from torchpace.es.graph import Call, NeedsLoop, Value, leaves_of, mapped
+from torchpace.es.chunk import Chunk, ReplayStep, mirrored
+from torchpace.es.graph import NeedsLoop, TorchCall, Value, leaves_of, mapped
 
 LINEAR_IN_WEIGHTS = frozenset(["linear", "conv1d", "conv2d", "conv3d"])
 # What torch raises for an operation that `vmap` cannot batch, or that a member makes fail.
@@ -14,9 +14,9 @@ REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, AssertionError)
 _VMAP_BYTES = 65_536
 
 
-def batched_step(call: Call, parameters: list[torch.Tensor], always_vmap: bool) -> Step:
+def batched_step(call: TorchCall, parameters: list[torch.Tensor], always_vmap: bool) -> ReplayStep:
     largest = max(value.bytes for value in call.reads + call.results)
-    replay = _Replay(call, always_vmap or largest <= _VMAP_BYTES or not parameters[0].is_cpu)
+    replay = _CallReplay(call, always_vmap or largest <= _VMAP_BYTES or not parameters[0].is_cpu)
     run = replay.run
     if call.name in LINEAR_IN_WEIGHTS and can_mirror(call.args) and not _has_keyword_tensors(call):
         centre = replay.apply(*(parameters[v.stream] for v in call.reads if v.stream is not None))
@@ -25,10 +25,10 @@ def batched_step(call: Call, parameters: list[torch.Tensor], always_vmap: bool) 
             (changes,) = replay.over([chunk.changes(v) for v in call.reads])
             chunk.put(call.results[0], stacked=mirrored(centre[0], changes))
 
-    return Step(call.reads, call.results, run, in_lanes=False)
+    return ReplayStep(call.reads, call.results, run, in_lanes=False)
 
 
-def _has_keyword_tensors(call: Call) -> bool:
+def _has_keyword_tensors(call: TorchCall) -> bool:
     return any(isinstance(option, Value | torch.Tensor) for option in call.kwargs.values())
 
 
@@ -42,8 +42,8 @@ def can_mirror(args: tuple[Any, ...]) -> bool:
     )
 
 
-class _Replay:
-    def __init__(self, call: Call, vmaps: bool) -> None:
+class _CallReplay:
+    def __init__(self, call: TorchCall, vmaps: bool) -> None:
         self.call, self.vmaps = call, vmaps
 
     def apply(self, *tensors: torch.Tensor) -> list[torch.Tensor]:

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 
-class Buffers:
+class BufferSnapshot:
     def __init__(self, model: nn.Module) -> None:
         self._saved = [
             (module, name, buffer, buffer.clone())
@@ -21,7 +21,7 @@ class Buffers:
             if not torch.equal(buffer, copy):
                 buffer.resize_as_(copy).copy_(copy)
 
-    def became_non_finite(self, earlier: "Buffers") -> bool:
+    def became_non_finite(self, earlier: "BufferSnapshot") -> bool:
         return self._non_finite() > earlier._non_finite()
 
     def _non_finite(self) -> int:

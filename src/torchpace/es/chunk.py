@@ -8,7 +8,7 @@ import torch
 
 from torchpace.es.graph import Value
 from torchpace.es.kernels.primitives import LANES
-from torchpace.es.memory import Memory
+from torchpace.es.memory import BlockPool
 from torchpace.es.noise import Noise
 
 
@@ -21,7 +21,7 @@ class Chunk:
     """
 
     def __init__(
-        self, parameters: list[torch.Tensor], noise: Noise, pairs: range, memory: Memory
+        self, parameters: list[torch.Tensor], noise: Noise, pairs: range, memory: BlockPool
     ) -> None:
         self.parameters, self.noise, self.pairs, self.memory = parameters, noise, pairs, memory
         self.size = 2 * len(pairs)
@@ -77,7 +77,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Step:
+class ReplayStep:
     reads: list[Value]
     writes: list[Value]
     run: Callable[[Chunk], None]

@@ -11,9 +11,9 @@ import torch
 
 from torchpace.es import operands
 from torchpace.es.batched import can_mirror
-from torchpace.es.chunk import Chunk, Step, lanes_shape, to_lanes
+from torchpace.es.chunk import Chunk, ReplayStep, lanes_shape, to_lanes
 from torchpace.es.fusion import Ending, Fusion, pair
-from torchpace.es.graph import Call, Value, values_in
+from torchpace.es.graph import TorchCall, Value, values_in
 from torchpace.es.kernels import direct, winograd
 from torchpace.es.kernels.primitives import LANES
 from torchpace.es.operands import address, located
@@ -22,7 +22,7 @@ _DIMENSIONS = {"linear": 2, "conv1d": 3, "conv2d": 4}
 
 
 @dataclass(frozen=True)
-class Layer:
+class ConvArgs:
     """The arguments of a convolution or a linear layer."""
 
     input: Any
@@ -50,8 +50,10 @@ class _Geometry:
     corner: tuple[int, int]  # the padding above and to the left
 
 
-def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor]) -> Step | None:
-    layer = Layer(*call.args, **call.kwargs)
+def convolution_step(
+    call: TorchCall, fusion: Fusion, parameters: list[torch.Tensor]
+) -> ReplayStep | None:
+    layer = ConvArgs(*call.args, **call.kwargs)
     has_fitting_input = call.name == "linear" or len(layer.input.shape) == len(layer.weight.shape)
     if not has_fitting_input or len(layer.weight.shape) != _DIMENSIONS[call.name]:
         return None
@@ -68,10 +70,10 @@ def convolution_step(call: Call, fusion: Fusion, parameters: list[torch.Tensor])
         ending = fusion.ending(call, adds=not mirrors, pools=lambda _: call.name != "linear")
         run = _directly(layer, shape, ending, parameters if mirrors else [])
     reads = call.reads + values_in(ending.residual)
-    return Step(reads, [ending.result], run, scratch_bytes=scratch_bytes)
+    return ReplayStep(reads, [ending.result], run, scratch_bytes=scratch_bytes)
 
 
-def _geometry(layer: Layer, result: Value) -> _Geometry:
+def _geometry(layer: ConvArgs, result: Value) -> _Geometry:
     if len(layer.weight.shape) == 2:  # in lanes, each token of a sequence is a block of its own
         blocks, one = math.prod(lanes_shape(result.shape)[:-2]), (1, 1)
         outputs, inputs = layer.weight.shape
@@ -108,7 +110,7 @@ def _winograd_cycles(shape: _Geometry) -> float:
     return points * (tiles * (1.2 * products + transforms) + 6 * products / shape.blocks)
 
 
-def _by_winograd(layer: Layer, shape: _Geometry, ending: Ending) -> Callable[[Chunk], None]:
+def _by_winograd(layer: ConvArgs, shape: _Geometry, ending: Ending) -> Callable[[Chunk], None]:
     transform = winograd.filter_transform(shape.filter[0])
     inputs, filters = operands.activations(layer.input), operands.weights(layer.weight)
     biases = operands.weights(operands.or_filled(layer.bias, shape.channels, 0))
@@ -134,7 +136,7 @@ def _by_winograd(layer: Layer, shape: _Geometry, ending: Ending) -> Callable[[Ch
 
 
 def _directly(
-    layer: Layer, shape: _Geometry, ending: Ending, centres: list[torch.Tensor]
+    layer: ConvArgs, shape: _Geometry, ending: Ending, centres: list[torch.Tensor]
 ) -> Callable[[Chunk], None]:
     """Given the parameters' `centres`, each pair shares one product."""
     frame, starts, taps = _tables(shape, ending.window)

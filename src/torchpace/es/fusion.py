@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from torchpace.es.graph import Call, Graph, Value
+from torchpace.es.graph import Graph, TorchCall, Value
 
 
 @dataclass
@@ -20,19 +20,21 @@ class Ending:
 
 class Fusion:
     def __init__(self, graph: Graph) -> None:
-        self.readers: dict[Value, list[Call | None]] = defaultdict(list)
+        self.readers: dict[Value, list[TorchCall | None]] = defaultdict(list)
         for call in graph.calls:
             for value in call.reads:
                 self.readers[value].append(call)
         for value in graph.outputs:
             self.readers[value].append(None)
-        self.taken: set[Call] = set()
-        self.last: dict[Call, Call] = {}  # a layer's step runs in the place of its last call
+        self.taken: set[TorchCall] = set()
+        self.last: dict[
+            TorchCall, TorchCall
+        ] = {}  # a layer's step runs in the place of its last call
         self.in_lanes: set[Value] = set()
         self.owned: set[Value] = set()  # a kernel's own output, which nothing else views
 
     def ending(
-        self, layer: Call, adds: bool, pools: Callable[[tuple[int, int]], bool] | None = None
+        self, layer: TorchCall, adds: bool, pools: Callable[[tuple[int, int]], bool] | None = None
     ) -> Ending:
         """Take over the calls that follow `layer`."""
         ending = Ending(layer.results[0])
@@ -55,7 +57,7 @@ class Fusion:
     def may_overwrite(self, value: Any) -> bool:
         return value in self.owned and self._sole_reader(value) is not None
 
-    def _sole_reader(self, value: Value) -> Call | None:
+    def _sole_reader(self, value: Value) -> TorchCall | None:
         readers = self.readers[value]
         return readers[0] if len(readers) == 1 else None
 
@@ -67,7 +69,7 @@ def pair(setting: Any, leading: int | None = None) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class MaxPool:
+class MaxPoolArgs:
     """The arguments of `max_pool1d` and `max_pool2d`."""
 
     input: Any
@@ -79,18 +81,18 @@ class MaxPool:
     return_indices: bool = False
 
 
-def _is_plain_sum(call: Call) -> bool:
+def _is_plain_sum(call: TorchCall) -> bool:
     if call.name != "add" or call.kwargs or len(call.reads) != 2 or len(call.args) != 2:
         return False
     left, right = call.reads
     return (left.shape, left.dtype) == (right.shape, right.dtype)
 
 
-def _tiling_window(call: Call) -> tuple[int, int] | None:
+def _tiling_window(call: TorchCall) -> tuple[int, int] | None:
     """The window of a max-pool whose windows neither overlap nor leave the image."""
     if call.name != f"max_pool{len(call.reads[0].shape) - 2}d" or len(call.results) != 1:
         return None
-    pool, leading = MaxPool(*call.args, **call.kwargs), 1 if call.name == "max_pool1d" else None
+    pool, leading = MaxPoolArgs(*call.args, **call.kwargs), 1 if call.name == "max_pool1d" else None
     window = pair(pool.kernel_size, leading)
     tiles = pair(pool.stride or pool.kernel_size, leading) == window and not pool.ceil_mode
     return (

@@ -27,7 +27,7 @@ class Value:
 
 
 @dataclass(eq=False)
-class Call:
+class TorchCall:
     name: str
     function: Callable[..., Any]
     args: tuple[Any, ...]
@@ -43,7 +43,7 @@ class Call:
 @dataclass(frozen=True)
 class Graph:
     parameters: list[torch.Tensor]
-    calls: list[Call]
+    calls: list[TorchCall]
     outputs: list[Value]
 
 

@@ -10,23 +10,25 @@ import torch
 import torch.nn.functional as F
 
 from torchpace.es.batched import can_mirror
-from torchpace.es.chunk import Chunk, Step
-from torchpace.es.convolution import Layer
-from torchpace.es.graph import Call, Value
+from torchpace.es.chunk import Chunk, ReplayStep
+from torchpace.es.convolution import ConvArgs
+from torchpace.es.graph import TorchCall, Value
 from torchpace.es.pooling import POOLS
 
 
-def grouped_step(call: Call, parameters: list[torch.Tensor]) -> Step | None:
+def grouped_step(call: TorchCall, parameters: list[torch.Tensor]) -> ReplayStep | None:
     if len(call.results) != 1 or len(call.results[0].shape) != 4 or not call.args:
         return None
     if call.name == "conv2d":
-        return _convolution_step(call, Layer(*call.args, **call.kwargs), parameters)
+        return _convolution_step(call, ConvArgs(*call.args, **call.kwargs), parameters)
     if call.name in POOLS or call.function is F.batch_norm:
         return _channelwise_step(call)
     return None
 
 
-def _convolution_step(call: Call, layer: Layer, parameters: list[torch.Tensor]) -> Step | None:
+def _convolution_step(
+    call: TorchCall, layer: ConvArgs, parameters: list[torch.Tensor]
+) -> ReplayStep | None:
     shared = not isinstance(layer.input, Value)
     if shared and layer.groups > 1:
         return None
@@ -41,7 +43,7 @@ def _convolution_step(call: Call, layer: Layer, parameters: list[torch.Tensor]) 
         chunk.put(result, stacked=_unfolded(out, chunk.size))
 
     if not can_mirror((layer.input, *operands)):
-        return Step(call.reads, call.results, run, in_lanes=False)
+        return ReplayStep(call.reads, call.results, run, in_lanes=False)
     images = _channels_last(layer.input)
     weight, bias = (value and parameters[value.stream] for value in operands)
     centre = F.conv2d(images, weight, bias, *settings)
@@ -55,17 +57,17 @@ def _convolution_step(call: Call, layer: Layer, parameters: list[torch.Tensor]) 
         both = torch.addcmul(centre, changes, signs).flatten(3, 4)
         chunk.put(result, stacked=both.permute(3, 0, 4, 1, 2))
 
-    return Step(call.reads, call.results, run_mirrored, in_lanes=False)
+    return ReplayStep(call.reads, call.results, run_mirrored, in_lanes=False)
 
 
-def _channelwise_step(call: Call) -> Step:
+def _channelwise_step(call: TorchCall) -> ReplayStep:
     def run(chunk: Chunk) -> None:
         args = [_per_channel(chunk, argument) for argument in call.args[1:]]
         kwargs = {name: _per_channel(chunk, option) for name, option in call.kwargs.items()}
         out = call.function(_folded(chunk, call.args[0]), *args, **kwargs)
         chunk.put(call.results[0], stacked=_unfolded(out, chunk.size))
 
-    return Step(call.reads, call.results, run, in_lanes=False)
+    return ReplayStep(call.reads, call.results, run, in_lanes=False)
 
 
 def _stacked(chunk: Chunk, operand: Value | torch.Tensor) -> torch.Tensor:

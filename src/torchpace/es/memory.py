@@ -19,7 +19,7 @@ def room_on(device: torch.device) -> int:
     return 1 << 29
 
 
-class Memory:
+class BlockPool:
     """Hands one thread its large blocks again, the one most likely still cached first."""
 
     def __init__(self) -> None:

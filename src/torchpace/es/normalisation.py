@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 
 from torchpace.es import operands
-from torchpace.es.chunk import Chunk, Step, lanes_shape
+from torchpace.es.chunk import Chunk, ReplayStep, lanes_shape
 from torchpace.es.fusion import Fusion
-from torchpace.es.graph import Call, Value, values_in
+from torchpace.es.graph import TorchCall, Value, values_in
 from torchpace.es.kernels import layers
 from torchpace.es.kernels.primitives import LANES
 from torchpace.es.operands import address, located
@@ -24,7 +24,7 @@ class _Norm:
     buffers: tuple[Any, ...] = ()
 
 
-def normalisation_step(call: Call, fusion: Fusion) -> Step | None:
+def normalisation_step(call: TorchCall, fusion: Fusion) -> ReplayStep | None:
     norm, source = _describe(call), call.args[0] if call.args else None
     if norm is None or source is None or values_in(norm.buffers):
         return None
@@ -55,10 +55,10 @@ def normalisation_step(call: Call, fusion: Fusion) -> Step | None:
         )
         chunk.put(ending.result, lanes=out)
 
-    return Step(call.reads + values_in(ending.residual), [ending.result], run)
+    return ReplayStep(call.reads + values_in(ending.residual), [ending.result], run)
 
 
-def _describe(call: Call) -> _Norm | None:
+def _describe(call: TorchCall) -> _Norm | None:
     shape, options = call.results[0].shape, call.kwargs
     if call.function is F.batch_norm and options["training"]:
         return _Norm(shape[1], 1, layers.FROM_BATCH)

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 
 from torchpace.es import operands
-from torchpace.es.chunk import Chunk, Step, lanes_shape
+from torchpace.es.chunk import Chunk, ReplayStep, lanes_shape
 from torchpace.es.fusion import Fusion
-from torchpace.es.graph import Call, Value
+from torchpace.es.graph import TorchCall, Value
 from torchpace.es.kernels import layers
 
 POINTWISE = {
@@ -20,7 +20,7 @@ POINTWISE = {
 REDUCTIONS = {"mean", "sum", "amax", "amin"}
 
 
-def pointwise_step(call: Call, fusion: Fusion) -> Step | None:
+def pointwise_step(call: TorchCall, fusion: Fusion) -> ReplayStep | None:
     (result,) = call.results
     if any(isinstance(option, Value | torch.Tensor) for option in call.kwargs.values()):
         return None
@@ -32,22 +32,22 @@ def pointwise_step(call: Call, fusion: Fusion) -> Step | None:
         lanes = call.function(*(source(chunk) for source in sources), **call.kwargs)
         chunk.put(result, lanes=lanes.contiguous())
 
-    return Step(call.reads, [result], run)
+    return ReplayStep(call.reads, [result], run)
 
 
-def reshape_step(call: Call) -> Step | None:
+def reshape_step(call: TorchCall) -> ReplayStep | None:
     (source,), (result,) = call.reads, call.results
     if source.shape[0] != result.shape[0]:
         return None
     shape = lanes_shape(result.shape)
-    return Step(
+    return ReplayStep(
         [source],
         [result],
         lambda chunk: chunk.put(result, lanes=chunk.lanes(source).view(-1, *shape)),
     )
 
 
-def reduction_step(call: Call) -> Step | None:
+def reduction_step(call: TorchCall) -> ReplayStep | None:
     (result,), source = call.results, call.args[0]
     options = dict(zip(("dim", "keepdim"), call.args[1:]), **call.kwargs)
     dims = options.get("dim")
@@ -60,10 +60,10 @@ def reduction_step(call: Call) -> Step | None:
         lanes = call.function(chunk.lanes(source), dims)
         chunk.put(result, lanes=lanes.contiguous().view(-1, *shape))
 
-    return Step([source], [result], run)
+    return ReplayStep([source], [result], run)
 
 
-def concatenation_step(call: Call) -> Step | None:
+def concatenation_step(call: TorchCall) -> ReplayStep | None:
     (result,), parts = call.results, call.args[0]
     dim = _in_lanes(call.args[1] if len(call.args) > 1 else call.kwargs.get("dim", 0), result)
     if dim == 1:
@@ -75,10 +75,10 @@ def concatenation_step(call: Call) -> Step | None:
         lanes = [part.expand(chunk.size, *part.shape[1:]) for part in lanes]
         torch.cat(lanes, dim, out=chunk.new_lanes(result))
 
-    return Step(call.reads, [result], run)
+    return ReplayStep(call.reads, [result], run)
 
 
-def _activation_step(call: Call, overwrites: bool) -> Step:
+def _activation_step(call: TorchCall, overwrites: bool) -> ReplayStep:
     (source,), (result,), kind = call.reads, call.results, layers.ACTIVATIONS.index(call.name)
 
     def run(chunk: Chunk) -> None:
@@ -87,7 +87,7 @@ def _activation_step(call: Call, overwrites: bool) -> Step:
         layers.activate(out.data_ptr(), lanes.data_ptr(), lanes.numel(), kind)
         chunk.put(result, lanes=out)
 
-    return Step([source], [result], run)
+    return ReplayStep([source], [result], run)
 
 
 def _in_lanes(dim: int, value: Value) -> int:

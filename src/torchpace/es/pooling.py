@@ -6,9 +6,9 @@ import math
 import numpy as np
 import torch
 
-from torchpace.es.chunk import Chunk, Step
-from torchpace.es.fusion import MaxPool, pair
-from torchpace.es.graph import Call
+from torchpace.es.chunk import Chunk, ReplayStep
+from torchpace.es.fusion import MaxPoolArgs, pair
+from torchpace.es.graph import TorchCall
 from torchpace.es.kernels import layers
 from torchpace.es.kernels.primitives import LANES
 
@@ -19,7 +19,7 @@ POOLS = frozenset(
 )
 
 
-def pooling_step(call: Call) -> Step | None:
+def pooling_step(call: TorchCall) -> ReplayStep | None:
     (source,), (result,) = call.reads, call.results
     if len(source.shape) != 2 + int(call.name[-2]) or not call.args:
         return None
@@ -38,10 +38,12 @@ def pooling_step(call: Call) -> Step | None:
         planes = lanes.numel() // (area * LANES)
         layers.pool(out.data_ptr(), lanes.data_ptr(), planes, area, bounds, places, scales)
 
-    return Step([source], [result], run)
+    return ReplayStep([source], [result], run)
 
 
-def _spans(call: Call, size: tuple[int, ...], out_size: tuple[int, ...]) -> list[tuple[range, ...]]:
+def _spans(
+    call: TorchCall, size: tuple[int, ...], out_size: tuple[int, ...]
+) -> list[tuple[range, ...]]:
     """For height and for width, the inputs that each output covers."""
     if call.name.startswith("adaptive"):
         return [
@@ -51,10 +53,10 @@ def _spans(call: Call, size: tuple[int, ...], out_size: tuple[int, ...]) -> list
             for length, count in zip(size, out_size)
         ]
     if call.name.startswith("max"):
-        pool = MaxPool(*call.args, **call.kwargs)
+        pool = MaxPoolArgs(*call.args, **call.kwargs)
     else:
         names = "kernel_size", "stride", "padding"
-        pool = MaxPool(*call.args[:4], **{n: call.kwargs[n] for n in names if n in call.kwargs})
+        pool = MaxPoolArgs(*call.args[:4], **{n: call.kwargs[n] for n in names if n in call.kwargs})
     one, zero = (1, 0) if call.name.endswith("1d") else (None, None)
     settings = (
         pair(pool.kernel_size, one),

@@ -9,9 +9,9 @@ import torch
 from torchpace.es.batched import REFUSALS
 from torchpace.es.chunk import Chunk
 from torchpace.es.graph import Graph, NeedsLoop
-from torchpace.es.memory import Memory, room_on
+from torchpace.es.memory import BlockPool, room_on
 from torchpace.es.noise import Noise
-from torchpace.es.plan import make_plan
+from torchpace.es.replay import make_replay
 from torchpace.es.workers import in_threads, thread_count
 
 _MEGABYTE = 1 << 20
@@ -27,12 +27,12 @@ class Population:
         on_cpu = all(parameter.is_cpu for parameter in graph.parameters)
         threads = thread_count() if on_cpu else 1
         with _or_loop():
-            self.plan = make_plan(graph, kernels=on_cpu)
-        pair_bytes = self.plan.pair_bytes
+            self.replay = make_replay(graph, kernels=on_cpu)
+        pair_bytes = self.replay.pair_bytes
         self.workers = max(min(threads, len(pairs), _ALL_CHUNKS // pair_bytes), 1)
-        if (4 if self.plan.uses_kernels else 1.5) * self.workers < threads:
+        if (4 if self.replay.uses_kernels else 1.5) * self.workers < threads:
             # Too many threads would idle, so let torch split each operator between them.
-            self.plan, self.workers = make_plan(graph, kernels=False), 1
+            self.replay, self.workers = make_replay(graph, kernels=False), 1
         if pair_bytes * len(pairs) < _WORTH_SHARING:
             self.workers = 1
         chunk_bytes = _cpu_chunk(self.workers) if on_cpu else room_on(graph.parameters[0].device)
@@ -40,13 +40,15 @@ class Population:
         rounds = math.ceil(len(pairs) / (most * self.workers))
         self.chunks = split(pairs, min(rounds * self.workers, len(pairs)))
 
-    def waves(self, memories: Mapping[int, Memory]) -> Iterator[tuple[int, list[torch.Tensor]]]:
+    def waves(self, memories: Mapping[int, BlockPool]) -> Iterator[tuple[int, list[torch.Tensor]]]:
         """A number of members and their stacked outputs, until every member has had its turn."""
 
         def run(pairs: range, thread: int) -> list[torch.Tensor]:
-            return self.plan.run(Chunk(self.graph.parameters, self.noise, pairs, memories[thread]))
+            return self.replay.run(
+                Chunk(self.graph.parameters, self.noise, pairs, memories[thread])
+            )
 
-        chunk_bytes = 2 * len(self.chunks[0]) * sum(value.bytes for value in self.plan.outputs)
+        chunk_bytes = 2 * len(self.chunks[0]) * sum(value.bytes for value in self.replay.outputs)
         size = max(_WAVE // max(chunk_bytes * self.workers, 1), 1) * self.workers
         for first in range(0, len(self.chunks), size):
             wave = self.chunks[first : first + size]

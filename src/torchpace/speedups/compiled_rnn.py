@@ -29,7 +29,7 @@ from torch import Tensor, nn
 
 from torchpace.boot import torch_private
 from torchpace.ops.recurrent.spec import OPERATORS
-from torchpace.ops.recurrent.stack import Stack, beats_stock, run_stack, step_sizes
+from torchpace.ops.recurrent.stack import RnnArgs, beats_stock, run_stack, step_sizes
 from torchpace.speedups.engine.checks import require_plain_cpu
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
@@ -52,11 +52,11 @@ def install(speedup: Speedup) -> None:
     load = functools.cache(_kernels_or_reason)
 
     @speedup.guarded
-    def check(cell: int, *arguments: Any, **keywords: Any) -> tuple[Stack, list[int], Any]:
+    def check(cell: int, *arguments: Any, **keywords: Any) -> tuple[RnnArgs, list[int], Any]:
         """Everything that may refuse or fail, with no effect that the user could see."""
         if keywords or len(arguments) != 9:
             raise Unsupported
-        stack = Stack.of(cell, *arguments)
+        stack = RnnArgs.of(cell, *arguments)
         require_plain_cpu(stack.inputs, *stack.states, *stack.weights, dtype=torch.float32)
         if stack.states[0].shape != stack.states[-1].shape:
             raise Unsupported("an LSTM with proj_size")

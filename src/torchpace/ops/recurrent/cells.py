@@ -11,7 +11,7 @@ from torchpace.ops.simd import Vector, fma, if_greater, maximum
 WIDTH = 2 * simd.REGISTER_WIDTH  # hidden units at a time
 
 
-class Saved(NamedTuple):
+class SavedRows(NamedTuple):
     """What the forward pass leaves for the backward pass, with a row for each row of input."""
 
     gates: Floats  # the sums of both products, which `advance` turns into activations
@@ -19,7 +19,7 @@ class Saved(NamedTuple):
     extra: Floats  # an LSTM's memory before the step; a GRU's third gate before it is reset
 
 
-class State(NamedTuple):
+class RnnState(NamedTuple):
     """With a row for each sequence. In the backward pass it holds their gradients."""
 
     hidden: Floats
@@ -63,7 +63,7 @@ def write(data: Floats, index: int, at: Units, vector: Vector) -> None:
 
 
 @inline
-def prepare(spec: SweepSpec, at: Units, saved: Saved, state: State) -> None:
+def prepare(spec: SweepSpec, at: Units, saved: SavedRows, state: RnnState) -> None:
     """Before the hidden state's product is added to `gates`, which hold the input's."""
     write(saved.previous, at.in_output, at, read(state.hidden, at.in_state, at))
     if spec.cell == GRU:  # its third gate needs the two products apart
@@ -79,7 +79,9 @@ def _biased(gates: Floats, bias: PerProduct, offset: int, at: Units) -> Vector:
 
 
 @inline
-def advance(spec: SweepSpec, at: Units, saved: Saved, state: State, bias: PerProduct) -> Vector:
+def advance(
+    spec: SweepSpec, at: Units, saved: SavedRows, state: RnnState, bias: PerProduct
+) -> Vector:
     """The new hidden state."""
     gates, size = saved.gates + at.in_gates, spec.hidden
     first = _biased(gates, bias, 0, at)
@@ -113,7 +115,7 @@ def advance(spec: SweepSpec, at: Units, saved: Saved, state: State, bias: PerPro
 
 @inline
 def retreat(
-    spec: SweepSpec, at: Units, saved: Saved, state: State, grad: Vector, grads: PerProduct
+    spec: SweepSpec, at: Units, saved: SavedRows, state: RnnState, grad: Vector, grads: PerProduct
 ) -> Vector:
     """From the new hidden state's gradient, write those of the products, alike but in a GRU.
 

@@ -19,7 +19,7 @@ class Recurrence(NamedTuple):
     are_plain: Callable[..., bool]  # whether kernels may read these tensors now
 
 
-class Layer(torch.autograd.Function):
+class SweepFunction(torch.autograd.Function):
     """Takes the inputs, both weights, both biases and the initial state, which may be a pair."""
 
     @staticmethod

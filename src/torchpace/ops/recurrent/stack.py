@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchpace.ops.recurrent.layer import Layer, Recurrence
+from torchpace.ops.recurrent.layer import Recurrence, SweepFunction
 from torchpace.ops.recurrent.spec import GATE_COUNTS, LSTM, SweepSpec
 
 # We hold six floats for each output even without gradients, where oneDNN holds fewer.
 _MOST_LSTM_OUTPUTS = 1 << 22
 
 
-class Stack(NamedTuple):
+class RnnArgs(NamedTuple):
     """The operator's arguments, whether the sequences are packed or not."""
 
     cell: int
@@ -30,13 +30,13 @@ class Stack(NamedTuple):
     batch_first: bool = False
 
     @classmethod
-    def of(cls, cell: int, inputs: Tensor, *rest: Any) -> "Stack":
+    def of(cls, cell: int, inputs: Tensor, *rest: Any) -> "RnnArgs":
         if isinstance(rest[2], bool):  # the sequences are not packed
             rest = None, *rest
         return cls(cell, inputs, rest[0], rest[1] if cell == LSTM else [rest[1]], *rest[2:])
 
 
-def step_sizes(stack: Stack) -> list[int]:
+def step_sizes(stack: RnnArgs) -> list[int]:
     """How many sequences take part in each time step. None do unless all shapes fit.
 
     The kernels trust the shapes. Where they are wrong, stock code words the error.
@@ -62,7 +62,7 @@ def step_sizes(stack: Stack) -> list[int]:
     return sizes if hidden and found == wanted else []
 
 
-def beats_stock(stack: Stack, sizes: list[int]) -> bool:
+def beats_stock(stack: RnnArgs, sizes: list[int]) -> bool:
     """From shapes and the CPU alone, not from grad mode: a recomputation must choose alike."""
     # oneDNN has a whole LSTM, but not for sequences of different lengths.
     has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
@@ -74,7 +74,7 @@ def beats_stock(stack: Stack, sizes: list[int]) -> bool:
 
 
 def run_stack(
-    stack: Stack, sizes: list[int], kernels: Any, are_plain: Callable[..., bool]
+    stack: RnnArgs, sizes: list[int], kernels: Any, are_plain: Callable[..., bool]
 ) -> tuple[Tensor, ...]:
     cell, each = stack.cell, 4 if stack.has_biases else 2
     shape = GATE_COUNTS[cell], stack.states[0].shape[-1], len(sizes), sizes[0], sum(sizes)
@@ -93,7 +93,7 @@ def run_stack(
         for index, direction in enumerate(directions, layer * len(directions)):
             weights = (*stack.weights[index * each : (index + 1) * each], None, None)[:4]
             initial = [state[index] for state in stack.states]
-            output, *final = Layer.apply(direction, signal, *weights, *initial)
+            output, *final = SweepFunction.apply(direction, signal, *weights, *initial)
             outputs.append(output)
             finals.append(final)
         signal = torch.cat(outputs, -1) if stack.bidirectional else outputs[0]

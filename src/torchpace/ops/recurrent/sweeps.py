@@ -19,7 +19,15 @@ from torchpace.ops.gemm import (
 from torchpace.ops.native import Floats, Int64s, ceil_div, export, inline, kernel
 from torchpace.ops.parallel import barrier, parallel, share
 from torchpace.ops.recurrent import cells
-from torchpace.ops.recurrent.cells import WIDTH, PerProduct, Saved, State, read, units_at, write
+from torchpace.ops.recurrent.cells import (
+    WIDTH,
+    PerProduct,
+    RnnState,
+    SavedRows,
+    read,
+    units_at,
+    write,
+)
 from torchpace.ops.recurrent.spec import SweepSpec
 
 _ROW_BLOCK = 48  # their sums stay in L2 until the cells use them
@@ -34,8 +42,8 @@ class Sweep(NamedTuple):
     batch_sizes: Int64s  # how many sequences take part in each time step
     weight: Floats
     panels: Floats  # room for `weight`, with rows of `packed_width`
-    saved: Saved
-    state: State  # goes in as it is before the sweep, and comes out as it is after
+    saved: SavedRows
+    state: RnnState  # goes in as it is before the sweep, and comes out as it is after
 
 
 class _Portion(NamedTuple):

@@ -9,30 +9,30 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
-from torchpace.es.buffers import Buffers
+from torchpace.es.buffers import BufferSnapshot
 from torchpace.es.chunk import Chunk
-from torchpace.es.draws import Draws
 from torchpace.es.graph import Value
-from torchpace.es.memory import Memory
+from torchpace.es.memory import BlockPool
 from torchpace.es.noise import Noise
+from torchpace.es.rng import RngState
 
 _DRAWN_BYTES = 1 << 19  # small models have many members drawn at a time
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Every member starts from the same `buffers` and makes the same random `draws`."""
+class Objective:
+    """Every member starts from the same `buffers` and the same `rng_state`."""
 
     model: nn.Module
     parameters: list[torch.Tensor]
     inputs: Any
     loss: Callable[[Any], Any]
     noise: Noise
-    buffers: Buffers
-    draws: Draws
+    buffers: BufferSnapshot
+    rng_state: RngState
 
     def forward(self, mode: Any = None) -> Any:
-        self.draws.restore()
+        self.rng_state.restore()
         inputs = copied(self.inputs)  # `forward` may write to them
         with mode or contextlib.nullcontext():
             if type(inputs) is tuple:
@@ -60,7 +60,7 @@ class Trial:
 
     def _load(self, centres: list[torch.Tensor], pairs: range) -> Iterator[None]:
         values = [Value(tuple(like.shape), like.dtype, at) for at, like in enumerate(centres)]
-        size, memory = max(_DRAWN_BYTES // sum(value.bytes for value in values), 1), Memory()
+        size, memory = max(_DRAWN_BYTES // sum(value.bytes for value in values), 1), BlockPool()
         for first in range(0, len(pairs), size):
             chunk = Chunk(centres, self.noise, pairs[first : first + size], memory)
             for weights in zip(*map(chunk.members, values)):

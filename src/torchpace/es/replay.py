@@ -7,10 +7,10 @@ import torch
 
 from torchpace.es import pointwise
 from torchpace.es.batched import batched_step
-from torchpace.es.chunk import Chunk, Step
+from torchpace.es.chunk import Chunk, ReplayStep
 from torchpace.es.convolution import convolution_step
 from torchpace.es.fusion import Fusion
-from torchpace.es.graph import Call, Graph, Value, leaves_of
+from torchpace.es.graph import Graph, TorchCall, Value, leaves_of
 from torchpace.es.grouped import grouped_step
 from torchpace.es.kernels.primitives import LANES
 from torchpace.es.normalisation import normalisation_step
@@ -20,8 +20,8 @@ _LARGEST_SAMPLE = 1 << 24  # kernels index a padded block with int32
 
 
 @dataclass(frozen=True)
-class Plan:
-    steps: list[Step]
+class GraphReplay:
+    steps: list[ReplayStep]
     finished: list[list[Value]]  # after each step, the values that no later step reads
     outputs: list[Value]
 
@@ -51,10 +51,10 @@ class Plan:
         return peak
 
 
-def make_plan(graph: Graph, kernels: bool) -> Plan:
+def make_replay(graph: Graph, kernels: bool) -> GraphReplay:
     graph = _without_dead_calls(graph)
     fusion = Fusion(graph)
-    placed: dict[Call, Step] = {}
+    placed: dict[TorchCall, ReplayStep] = {}
     for call in graph.calls:
         if call not in fusion.taken:
             step = _kernel_step(call, fusion, graph) if kernels and _suits_lanes(call) else None
@@ -67,10 +67,10 @@ def make_plan(graph: Graph, kernels: bool) -> Plan:
     for value, at in last_use.items():
         if value not in graph.outputs:
             finished[at].append(value)
-    return Plan(steps, finished, graph.outputs)
+    return GraphReplay(steps, finished, graph.outputs)
 
 
-def _torch_step(call: Call, graph: Graph) -> Step:
+def _torch_step(call: TorchCall, graph: Graph) -> ReplayStep:
     always_vmap = call.name in pointwise.POINTWISE or call.name == "reshape"
     return grouped_step(call, graph.parameters) or batched_step(call, graph.parameters, always_vmap)
 
@@ -84,7 +84,7 @@ def _without_dead_calls(graph: Graph) -> Graph:
     return Graph(graph.parameters, calls[::-1], graph.outputs)
 
 
-def _suits_lanes(call: Call) -> bool:
+def _suits_lanes(call: TorchCall) -> bool:
     """Kernels take float32 on the CPU, and a batch that fills at least half of a vector."""
     if call.mutates or not call.args or len(call.results) != 1:
         return False
@@ -98,7 +98,7 @@ def _suits_lanes(call: Call) -> bool:
     return len(shape) > 1 and shape[0] >= LANES // 2
 
 
-def _kernel_step(call: Call, fusion: Fusion, graph: Graph) -> Step | None:
+def _kernel_step(call: TorchCall, fusion: Fusion, graph: Graph) -> ReplayStep | None:
     if call.name in ("linear", "conv1d", "conv2d"):
         return convolution_step(call, fusion, graph.parameters)
     if call.name in ("batch_norm", "instance_norm", "group_norm"):

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from torchpace.es.draws import Draws
-from torchpace.es.graph import Call, Graph, NeedsLoop, Value, leaves_of, mapped, values_in
+from torchpace.es.graph import Graph, NeedsLoop, TorchCall, Value, leaves_of, mapped, values_in
+from torchpace.es.rng import RngState
 
 # These read a tensor's shape, type or device, which all members share, and not its numbers.
 _DESCRIBING = {
@@ -39,12 +39,12 @@ _ASSIGNING = {
 _HAVE_COPYING_TWINS = {"add_", "sub_", "mul_", "div_", "relu_", "tanh_", "sigmoid_", "clamp_"}
 
 
-class Recorder(TorchFunctionMode):
+class GraphTracer(TorchFunctionMode):
     def __init__(self, parameters: list[torch.Tensor]) -> None:
         super().__init__()
         self.parameters = parameters
         self.device = parameters[0].device
-        self.calls: list[Call] = []
+        self.calls: list[TorchCall] = []
         self.obstacle: str | None = None
         self.in_loss = False
         self._values = WeakIdKeyDictionary()  # tensor: its value, and its version at the time
@@ -105,13 +105,13 @@ class Recorder(TorchFunctionMode):
             mask = function(torch.ones_like(args[0]), *args[1:], **kwargs)
             results.append(args[0].mul_(mask) if mutates else args[0] * mask)
             self.calls.append(
-                Call("mul", torch.mul, (operands[0], mask), {}, [self._name(*results)])
+                TorchCall("mul", torch.mul, (operands[0], mask), {}, [self._name(*results)])
             )
             return
         watched = [(tensor, _version(tensor)) for tensor in tensors[mutates:]]
-        draws = None if function in _NEVER_RANDOM else Draws.now(self.device)
+        rng_state = None if function in _NEVER_RANDOM else RngState.now(self.device)
         results.append(function(*args, **kwargs))
-        if (draws and not draws.are_current()) or kwargs.get("generator") is not None:
+        if (rng_state and not rng_state.are_current()) or kwargs.get("generator") is not None:
             raise NeedsLoop(f"`{name}` draws random numbers inside one operator")
         if function in (F.batch_norm, F.instance_norm):
             if kwargs["training" if function is F.batch_norm else "use_input_stats"]:
@@ -124,7 +124,9 @@ class Recorder(TorchFunctionMode):
             raise NeedsLoop(f"`forward` reads numbers that differ between members, by `{name}`")
         if mutates or len(produced) != 1 or produced[0] is not tensors[0]:
             values = [self._name(tensor) for tensor in produced]
-            self.calls.append(_simplified(Call(name, function, operands, options, values, mutates)))
+            self.calls.append(
+                _simplified(TorchCall(name, function, operands, options, values, mutates))
+            )
 
     def _require_plain(self, name: str, function: Any, kwargs: dict, tensors: list) -> None:
         if self.in_loss:
@@ -184,19 +186,19 @@ def _without_running_statistics(args: tuple, kwargs: dict) -> tuple[tuple, dict]
     return (args[0], *[None] * len(args[1:3]), *args[3:]), {**kwargs, **blanks}
 
 
-def _simplified(call: Call) -> Call:
+def _simplified(call: TorchCall) -> TorchCall:
     """One spelling for each operation. A replay never writes in place, so views are harmless."""
     source = call.args[0] if call.args else None
     if not isinstance(source, Value | torch.Tensor) or len(call.results) != 1:
         return call
     result = call.results[0]
     if call.name in _RESHAPING and source.dtype == result.dtype:
-        return Call("reshape", torch.reshape, (source, result.shape), {}, call.results)
+        return TorchCall("reshape", torch.reshape, (source, result.shape), {}, call.results)
     if call.kwargs.get("inplace"):
         options = {**call.kwargs, "inplace": False}
-        return Call(call.name, call.function, call.args, options, call.results)
+        return TorchCall(call.name, call.function, call.args, options, call.results)
     dtypes = {arg.dtype for arg in call.args if isinstance(arg, Value | torch.Tensor)}
     if call.name in _HAVE_COPYING_TWINS and len(dtypes) == 1:
         name = call.name[:-1]
-        return Call(name, getattr(torch.Tensor, name), call.args, call.kwargs, call.results)
+        return TorchCall(name, getattr(torch.Tensor, name), call.args, call.kwargs, call.results)
     return call

@@ -8,19 +8,19 @@ import torch
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class RngState:
     device: torch.device
     states: list[torch.Tensor]  # the CPU's, then the device's if it is another
 
     @classmethod
-    def now(cls, device: torch.device) -> "Draws":
+    def now(cls, device: torch.device) -> "RngState":
         states = [torch.get_rng_state()]
         if device.type != "cpu":
             states.append(torch.get_device_module(device).get_rng_state(device))
         return cls(device, states)
 
     @classmethod
-    def seeded(cls, device: torch.device, seed: int) -> "Draws":
+    def seeded(cls, device: torch.device, seed: int) -> "RngState":
         places = dict.fromkeys([torch.device("cpu"), device])
         return cls(device, [torch.Generator(at).manual_seed(seed).get_state() for at in places])
 
@@ -30,12 +30,12 @@ class Draws:
             torch.get_device_module(self.device).set_rng_state(self.states[1], self.device)
 
     def are_current(self) -> bool:
-        return all(map(torch.equal, self.states, Draws.now(self.device).states))
+        return all(map(torch.equal, self.states, RngState.now(self.device).states))
 
 
 @contextlib.contextmanager
 def generators_kept(device: torch.device) -> Iterator[None]:
-    before = Draws.now(device)
+    before = RngState.now(device)
     try:
         yield
     finally:

@@ -7,34 +7,34 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from torchpace.es.batched import REFUSALS
-from torchpace.es.draws import Draws
 from torchpace.es.graph import Value
-from torchpace.es.recorder import Recorder
-from torchpace.es.trial import Trial, as_losses, copied
+from torchpace.es.objective import Objective, as_losses, copied
+from torchpace.es.rng import RngState
+from torchpace.es.tracer import GraphTracer
 
 
-class Centre:
-    def __init__(self, trial: Trial) -> None:
-        self.trial = trial
-        self.recorder = Recorder(trial.parameters)
-        outputs = trial.forward(self.recorder)
+class BaselineRun:
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.tracer = GraphTracer(objective.parameters)
+        outputs = objective.forward(self.tracer)
         self.outputs, self.structure = tree_flatten(outputs)
-        self.leaves = self.recorder.symbolic(self.outputs)
-        self.draws = Draws.now(trial.draws.device)
-        # Copies, so that the recorder notices only a loss that reaches past the outputs.
+        self.leaves = self.tracer.symbolic(self.outputs)
+        self.rng_state = RngState.now(objective.rng_state.device)
+        # Copies, so that the tracer notices only a loss that reaches past the outputs.
         copies = copied(outputs)
-        self.recorder.in_loss = True
-        with self.recorder:
-            self.loss = float(trial.score(copies))
+        self.tracer.in_loss = True
+        with self.tracer:
+            self.loss = float(objective.score(copies))
 
     def confirms(self, pair: int, outputs: Sequence[torch.Tensor]) -> bool:
         """Whether the model itself gives these outputs for the pair's first member.
 
-        TorchScript and C++ extensions compute where the recorder does not see.
+        TorchScript and C++ extensions compute where the tracer does not see.
         """
-        with self.trial.loading_members(range(pair, pair + 1)) as members:
+        with self.objective.loading_members(range(pair, pair + 1)) as members:
             next(members)
-            expected = copied(tree_leaves(self.trial.forward()))
+            expected = copied(tree_leaves(self.objective.forward()))
         found = self._leaves_for(outputs)
         return len(found) == len(expected) and all(map(_agree, found, expected, self.outputs))
 
@@ -44,10 +44,10 @@ class Centre:
         def score(*member: torch.Tensor) -> torch.Tensor:
             # Copies, because a loss may write to its argument and then prove unfit for `vmap`.
             leaves = copied(self._leaves_for(member))
-            return self.trial.score(tree_unflatten(leaves, self.structure))
+            return self.objective.score(tree_unflatten(leaves, self.structure))
 
         def score_alone(member: int) -> float:
-            self.draws.restore()
+            self.rng_state.restore()
             return float(score(*(stacked[member] for stacked in outputs)))
 
         try:
