@@ -6,8 +6,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from torchpace.es.kernels import winograd
-from torchpace.es.kernels.primitives import LANES
+from torchpace.es.kernels.specs import LANES
+from torchpace.ops.loader import load_kernels
 
 BATCH = LANES + 3  # the last block is only partly filled
 
@@ -47,6 +47,7 @@ def test_convolutions(
 @pytest.mark.parametrize("after", [nn.Identity(), nn.MaxPool2d(2), nn.MaxPool2d(3)])
 def test_winograd(same_as_loop, monkeypatch, kernel, size, padding, after):
     monkeypatch.setattr("torchpace.es.convolution._winograd_cycles", lambda shape: 0)
+    winograd = load_kernels("torchpace.es.kernels.winograd")
     calls, convolve = [], winograd.convolve
     monkeypatch.setattr(winograd, "convolve", lambda *args: calls.append(convolve(*args)))
     layers = [nn.Conv2d(3, 7, 3, padding=1), nn.Conv2d(7, 13, kernel, padding=padding)]

@@ -36,6 +36,7 @@ PLACES = {
     # Tensors
     "dispatch_keys": "torch._C:_dispatch_keys",
     "has_storage": "torch._C:_has_storage",
+    "version_of": "torch:Tensor._version.__get__",
     "is_functional_tensor": "torch:_is_functional_tensor",
     # Loaders
     "BaseLoaderIterator": "torch.utils.data.dataloader:_BaseDataLoaderIter",
@@ -68,6 +69,8 @@ PLACES = {
     "foreach_mul_": "torch:_foreach_mul_",
     "has_amx": "torch.cpu:_is_amx_tile_supported",
     "has_avx512_bf16": "torch.cpu:_is_avx512_bf16_supported",
+    "foreach_copy_": "torch:_foreach_copy_",
+    "warn_of_slow_vmap": "torch._C._functorch:_set_vmap_fallback_warning_enabled",
     "rnn_operators": "torch:_VF",
     "fused_adam": "torch:_fused_adam_",
     "fused_adamw": "torch:_fused_adamw_",

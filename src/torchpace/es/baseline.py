@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+from torchpace.boot import torch_private
 from torchpace.es.batched import REFUSALS
 from torchpace.es.graph import Value
 from torchpace.es.objective import Objective, as_losses, copied
@@ -18,7 +18,7 @@ class BaselineRun:
         self.objective = objective
         self.tracer = GraphTracer(objective.parameters)
         outputs = objective.forward(self.tracer)
-        self.outputs, self.structure = tree_flatten(outputs)
+        self.outputs, self.structure = torch_private.tree_flatten(outputs)
         self.leaves = self.tracer.symbolic(self.outputs)
         self.rng_state = RngState.now(objective.rng_state.device)
         # Copies, so that the tracer notices only a loss that reaches past the outputs.
@@ -34,7 +34,7 @@ class BaselineRun:
         """
         with self.objective.loading_members(range(pair, pair + 1)) as members:
             next(members)
-            expected = copied(tree_leaves(self.objective.forward()))
+            expected = copied(torch_private.tree_leaves(self.objective.forward()))
         found = self._leaves_for(outputs)
         return len(found) == len(expected) and all(map(_agree, found, expected, self.outputs))
 
@@ -44,7 +44,7 @@ class BaselineRun:
         def score(*member: torch.Tensor) -> torch.Tensor:
             # Copies, because a loss may write to its argument and then prove unfit for `vmap`.
             leaves = copied(self._leaves_for(member))
-            return self.objective.score(tree_unflatten(leaves, self.structure))
+            return self.objective.score(torch_private.tree_unflatten(leaves, self.structure))
 
         def score_alone(member: int) -> float:
             self.rng_state.restore()

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torchpace.es.graph import Value
-from torchpace.es.kernels.primitives import LANES
+from torchpace.es.kernels.specs import LANES
 from torchpace.es.memory import BlockPool
 from torchpace.es.noise import Noise
 

@@ -1,4 +1,4 @@
-"""Steps for convolutions and linear layers: the choice of kernel, and its tables."""
+"""Steps for convolutions and linear layers, and the choice of their kernel."""
 
 import functools
 import math
@@ -12,11 +12,11 @@ import torch
 from torchpace.es import operands
 from torchpace.es.batched import can_mirror
 from torchpace.es.chunk import Chunk, ReplayStep, lanes_shape, to_lanes
-from torchpace.es.fusion import Ending, Fusion, pair
+from torchpace.es.fusion import Ending, Fusion, sliding_axes
 from torchpace.es.graph import TorchCall, Value, values_in
-from torchpace.es.kernels import direct, winograd
-from torchpace.es.kernels.primitives import LANES
-from torchpace.es.operands import address, located
+from torchpace.es.kernels.specs import LANES, WINOGRAD_POINTS, WINOGRAD_TILE, LaneConv, SlidingAxis
+from torchpace.es.operands import located
+from torchpace.ops.loader import load_kernels
 
 _DIMENSIONS = {"linear": 2, "conv1d": 3, "conv2d": 4}
 
@@ -34,22 +34,6 @@ class ConvArgs:
     groups: int = 1
 
 
-@dataclass(frozen=True)
-class _Geometry:
-    """A layer as a 2-D convolution. Channels are those of one group."""
-
-    blocks: int
-    groups: int
-    in_channels: int
-    channels: int
-    size: tuple[int, int]
-    out_size: tuple[int, int]
-    filter: tuple[int, int]
-    stride: tuple[int, int]
-    dilation: tuple[int, int]
-    corner: tuple[int, int]  # the padding above and to the left
-
-
 def convolution_step(
     call: TorchCall, fusion: Fusion, parameters: list[torch.Tensor]
 ) -> ReplayStep | None:
@@ -59,137 +43,103 @@ def convolution_step(
         return None
     if layer.bias is not None and tuple(layer.bias.shape) != tuple(layer.weight.shape[:1]):
         return None
-    shape = _geometry(layer, call.results[0])
+    conv = _describe(layer, call.results[0])
     mirrors = can_mirror((layer.input, layer.weight, layer.bias))
     scratch_bytes = 0
-    if _winograd_cycles(shape) < _direct_cycles(shape) / (2 if mirrors else 1):
+    if _winograd_cycles(conv) < _direct_cycles(conv) / (2 if mirrors else 1):
         ending = fusion.ending(call, adds=True, pools=lambda window: window == (2, 2))
-        run = _by_winograd(layer, shape, ending)
+        run = _by_winograd(layer, conv, ending)
         scratch_bytes = 8 * math.prod(layer.weight.shape)
     else:
         ending = fusion.ending(call, adds=not mirrors, pools=lambda _: call.name != "linear")
-        run = _directly(layer, shape, ending, parameters if mirrors else [])
+        run = _directly(layer, conv, ending, parameters if mirrors else [])
     reads = call.reads + values_in(ending.residual)
     return ReplayStep(reads, [ending.result], run, scratch_bytes=scratch_bytes)
 
 
-def _geometry(layer: ConvArgs, result: Value) -> _Geometry:
-    if len(layer.weight.shape) == 2:  # in lanes, each token of a sequence is a block of its own
-        blocks, one = math.prod(lanes_shape(result.shape)[:-2]), (1, 1)
-        outputs, inputs = layer.weight.shape
-        return _Geometry(blocks, 1, inputs, outputs, one, one, one, one, one, (0, 0))
-    flat = len(result.shape) < 4
-    size, out_size, filter_ = (
-        pair((1, 1, *tensor.shape[2:])[-2:]) for tensor in (layer.input, result, layer.weight)
-    )
-    stride, dilation = (pair(each, 1 if flat else None) for each in (layer.stride, layer.dilation))
-    if layer.padding == "same":
-        corner = dilation[0] * (filter_[0] - 1) // 2, dilation[1] * (filter_[1] - 1) // 2
-    else:
-        corner = pair(0 if layer.padding == "valid" else layer.padding, 0 if flat else None)
-    channels = layer.weight.shape[1], layer.weight.shape[0] // layer.groups
+def _describe(layer: ConvArgs, result: Value) -> LaneConv:
+    outputs, inputs, *taps = layer.weight.shape
+    if not taps:  # in lanes, each token of a sequence is a block of its own
+        blocks, point = math.prod(lanes_shape(result.shape)[:-2]), SlidingAxis(1, 1)
+        return LaneConv(blocks, 1, inputs, outputs, point, point)
+    axes = sliding_axes(layer.input, result, taps, layer.stride, layer.padding, layer.dilation)
     blocks = lanes_shape(result.shape)[0]
-    return _Geometry(
-        blocks, layer.groups, *channels, size, out_size, filter_, stride, dilation, corner
-    )
+    return LaneConv(blocks, layer.groups, inputs, outputs // layer.groups, *axes)
 
 
-def _direct_cycles(shape: _Geometry) -> float:
-    return math.prod([shape.in_channels, shape.channels, *shape.out_size, *shape.filter])
+def _direct_cycles(conv: LaneConv) -> float:
+    places = conv.down.outputs * conv.across.outputs
+    return conv.in_channels * conv.channels * places * conv.down.taps * conv.across.taps
 
 
-def _winograd_cycles(shape: _Geometry) -> float:
+def _winograd_cycles(conv: LaneConv) -> float:
     """An estimate for one block, from shapes alone so that every run chooses alike."""
-    plain = shape.stride == shape.dilation == (1, 1) and shape.groups == 1
-    if not plain or shape.filter not in ((3, 3), (5, 5)):
+    axes, taps = (conv.down, conv.across), conv.down.taps
+    is_plain = all((axis.taps, axis.stride, axis.dilation) == (taps, 1, 1) for axis in axes)
+    if not is_plain or conv.groups > 1 or taps not in WINOGRAD_POINTS:
         return math.inf
-    points = (shape.filter[0] + winograd.TILE - 1) ** 2
-    tiles = math.prod(-(-length // winograd.TILE) for length in shape.out_size)
-    products = shape.in_channels * shape.channels
-    transforms = 9 * shape.in_channels + 6 * shape.channels
-    return points * (tiles * (1.2 * products + transforms) + 6 * products / shape.blocks)
+    points = (taps + WINOGRAD_TILE - 1) ** 2
+    tiles = math.prod(-(-axis.outputs // WINOGRAD_TILE) for axis in axes)
+    products = conv.in_channels * conv.channels
+    transforms = 9 * conv.in_channels + 6 * conv.channels
+    return points * (tiles * (1.2 * products + transforms) + 6 * products / conv.blocks)
 
 
-def _by_winograd(layer: ConvArgs, shape: _Geometry, ending: Ending) -> Callable[[Chunk], None]:
-    transform = winograd.filter_transform(shape.filter[0])
-    inputs, filters = operands.activations(layer.input), operands.weights(layer.weight)
-    biases = operands.weights(operands.or_filled(layer.bias, shape.channels, 0))
-    span = shape.filter[0] + winograd.TILE - 1
-    sizes = shape.blocks, shape.in_channels, shape.channels, span, ending.window[0]
-    scratch_size = winograd.scratch_size(shape.in_channels, shape.channels, span)
-    frame = *shape.size, *shape.corner, *ending.result.shape[2:]
+@functools.cache
+def _filter_transform(taps: int) -> bytes:
+    """The matrix that takes a flattened filter to its values at Winograd's points."""
+    points = [0.0, *(sign * point for point in WINOGRAD_POINTS[taps] for sign in (1, -1))]
+    rows = [
+        point ** np.arange(taps) / math.prod(point - other for other in points if other != point)
+        for point in points
+    ]
+    matrix = np.array([*rows, np.eye(taps)[-1]])
+    return np.kron(matrix, matrix).astype(np.float32).tobytes()
+
+
+def _by_winograd(layer: ConvArgs, conv: LaneConv, ending: Ending) -> Callable[[Chunk], None]:
+    kernels = load_kernels("torchpace.es.kernels.winograd")
+    conv = conv._replace(pool_height=ending.window[0], pool_width=ending.window[1])
+    transform, scratch_floats = _filter_transform(conv.down.taps), kernels.scratch_floats(conv)
+    inputs, weights = operands.activations(layer.input), operands.weights(layer.weight)
+    biases = operands.weights(operands.or_filled(layer.bias, conv.channels, 0))
 
     def run(chunk: Chunk) -> None:
-        source, weight, bias = inputs(chunk), filters(chunk), biases(chunk)
-        winograd.convolve(
-            chunk.new_lanes(ending.result).data_ptr(),
-            address(chunk, ending.residual),
-            *map(located, (source, weight, bias)),
-            chunk.memory.scratch(scratch_size),
-            transform,
-            (chunk.size, *sizes),
-            frame,
-            ending.rectifies,
-        )
+        tensors = inputs(chunk), weights(chunk), biases(chunk)
+        target = operands.target(chunk, ending, chunk.new_lanes(ending.result))
+        scratch = chunk.memory.scratch(scratch_floats)
+        kernels.convolve(conv, chunk.size, *map(located, tensors), transform, target, scratch)
 
     return run
 
 
 def _directly(
-    layer: ConvArgs, shape: _Geometry, ending: Ending, centres: list[torch.Tensor]
+    layer: ConvArgs, conv: LaneConv, ending: Ending, centres: list[torch.Tensor]
 ) -> Callable[[Chunk], None]:
     """Given the parameters' `centres`, each pair shares one product."""
-    frame, starts, taps = _tables(shape, ending.window)
-    window, all_channels = math.prod(ending.window), shape.groups * shape.channels
-    scratch_size = direct.scratch_size(window, shape.in_channels * frame[2])
-    sizes = shape.blocks, shape.groups, shape.in_channels, shape.channels
+    kernels = load_kernels("torchpace.es.kernels.direct")
+    conv = conv._replace(pool_height=ending.window[0], pool_width=ending.window[1])
+    scratch_floats, all_channels = kernels.scratch_floats(conv), conv.groups * conv.channels
     sources = layer.weight, operands.or_filled(layer.bias, all_channels, 0)
     inputs = operands.activations(layer.input)
     filters, biases = map(operands.changes if centres else operands.weights, sources)
     if centres:
-        lanes = to_lanes(layer.input[None])
-        sums = lanes.new_empty((shape.blocks, all_channels, len(starts), LANES))
-        room = lanes.new_empty(scratch_size)
-        centre = [operands.centre(source, centres) for source in sources]
-        tensors, tables = map(located, (lanes, *centre)), ((1, *sizes, 1), frame, starts, taps)
-        direct.convolve(sums.data_ptr(), 0, 0, *tensors, room.data_ptr(), *tables, False)
+        lanes, places = to_lanes(layer.input[None]), conv.down.outputs * conv.across.outputs
+        sums = lanes.new_empty(conv.blocks, all_channels, places, LANES)
+        weight, bias = (operands.centre(source, centres) for source in sources)
+        given = lanes, _by_column(weight), bias
+        room, nowhere = lanes.new_empty(scratch_floats), (0, 0, False)
+        kernels.convolve(conv, 1, *map(located, given), sums.data_ptr(), nowhere, room.data_ptr())
 
     def run(chunk: Chunk) -> None:
-        source, weight, bias = inputs(chunk), filters(chunk), biases(chunk)
-        direct.convolve(
-            chunk.new_lanes(ending.result).data_ptr(),
-            address(chunk, ending.residual),
-            sums.data_ptr() if centres else 0,
-            *map(located, (source, weight, bias)),
-            chunk.memory.scratch(scratch_size),
-            (len(chunk.pairs) if centres else chunk.size, *sizes, window),
-            frame,
-            starts,
-            taps,
-            ending.rectifies,
-        )
+        tensors = inputs(chunk), _by_column(filters(chunk)), biases(chunk)
+        sets, centre = (len(chunk.pairs), sums.data_ptr()) if centres else (chunk.size, 0)
+        target = operands.target(chunk, ending, chunk.new_lanes(ending.result))
+        scratch = chunk.memory.scratch(scratch_floats)
+        kernels.convolve(conv, sets, *map(located, tensors), centre, target, scratch)
 
     return run
 
 
-@functools.lru_cache(maxsize=256)
-def _tables(
-    shape: _Geometry, window: tuple[int, int]
-) -> tuple[tuple[int, ...], np.ndarray, np.ndarray]:
-    """The padded frame, where each position's patch starts in it, and each tap's offset."""
-    height, line = (
-        max((out - 1) * stride + dilation * (taps - 1) + 1, corner + size)
-        for out, stride, dilation, taps, corner, size in zip(
-            shape.out_size, shape.stride, shape.dilation, shape.filter, shape.corner, shape.size
-        )
-    )
-    plane = height * line | 1  # odd, so that channels fall in different sets of the cache
-    pooled = shape.out_size[0] // window[0], shape.out_size[1] // window[1]
-    y, x, inner_y, inner_x = np.indices((*pooled, *window))
-    starts = (y * window[0] + inner_y) * shape.stride[0] * line
-    starts += (x * window[1] + inner_x) * shape.stride[1]
-    channel, y, x = np.indices((shape.in_channels, *shape.filter))
-    taps = channel * plane + y * shape.dilation[0] * line + x * shape.dilation[1]
-    copied = plane if plane > 1 else 0
-    frame = *shape.size, copied, line, shape.corner[0] * line + shape.corner[1]
-    return frame, starts.ravel().astype(np.int32) * LANES, taps.ravel().astype(np.int32) * LANES
+def _by_column(filters: torch.Tensor) -> torch.Tensor:
+    return filters if filters.ndim == 3 else filters.movedim(-1, 2).contiguous()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from torchpace.boot import torch_private
 from torchpace.es.baseline import BaselineRun
 from torchpace.es.buffers import BufferSnapshot
 from torchpace.es.graph import NeedsLoop
@@ -16,7 +17,7 @@ from torchpace.es.memory import BlockPool
 from torchpace.es.noise import Noise
 from torchpace.es.objective import Objective, as_losses
 from torchpace.es.population import Population
-from torchpace.es.rng import RngState, generators_kept
+from torchpace.es.rng import RngState
 
 _UNSEEN = "part of `forward` runs outside torch's Python functions, as TorchScript does"
 
@@ -39,7 +40,8 @@ class Evaluator:
         self, inputs: Any, loss: Callable[[Any], Any], noise: Noise, pairs: range
     ) -> Evaluation:
         device = self.parameters[0].device
-        with torch.inference_mode(False), torch.no_grad(), generators_kept(device):
+        with torch.inference_mode(False), torch.no_grad():
+            users_rng_state = RngState.now(device)
             kept = before = BufferSnapshot(self.model)
             rng_state = RngState.seeded(device, noise.seed_for("forward"))
             objective = Objective(
@@ -52,6 +54,7 @@ class Evaluator:
                 evaluation = self._members(baseline, pairs)
                 kept = before if after.became_non_finite(before) else after
             finally:
+                users_rng_state.restore()
                 kept.restore()
         return evaluation
 
@@ -86,12 +89,12 @@ class Evaluator:
 def _eagerly() -> Iterator[None]:
     """Without `torch.compile`, or `vmap`'s warnings about its own speed."""
     # A filter would have every warning that Python shows only once shown again each generation.
-    torch._C._functorch._set_vmap_fallback_warning_enabled(False)  # type: ignore[attr-defined]
+    torch_private.warn_of_slow_vmap(False)
     try:
         with torch.compiler.set_stance("force_eager"):
             yield
     finally:
-        torch._C._functorch._set_vmap_fallback_warning_enabled(True)  # type: ignore[attr-defined]
+        torch_private.warn_of_slow_vmap(True)
 
 
 def _in_a_loop(objective: Objective, pairs: range) -> torch.Tensor:

@@ -1,11 +1,12 @@
 """Finds the calls after a layer that its kernel can do before it stores a result."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from torchpace.es.graph import Graph, TorchCall, Value
+from torchpace.es.kernels.specs import SlidingAxis
 
 
 @dataclass
@@ -62,10 +63,22 @@ class Fusion:
         return readers[0] if len(readers) == 1 else None
 
 
-def pair(setting: Any, leading: int | None = None) -> tuple[int, int]:
-    """A layer's setting for height and width. A 1-D layer's height has the setting `leading`."""
-    numbers = [setting] if isinstance(setting, int) else list(setting)
-    return int(numbers[0] if leading is None else leading), int(numbers[-1])
+def sliding_axes(
+    source: Any, result: Value, taps: Any, stride: Any, padding: Any, dilation: Any
+) -> list[SlidingAxis]:
+    """Down and across, from a layer's settings as torch takes them. A 1-D map is one row."""
+
+    def along(axis: int, setting: Any) -> int:
+        numbers = setting if isinstance(setting, Sequence) else [setting]
+        return int(numbers[axis % len(numbers)])
+
+    axes = [SlidingAxis(1, 1)]
+    for axis, sizes in enumerate(zip(source.shape[2:], result.shape[2:])):
+        count, gap = along(axis, taps), along(axis, dilation)
+        named = {"same": gap * (count - 1) // 2, "valid": 0}
+        before = named[padding] if isinstance(padding, str) else along(axis, padding)
+        axes.append(SlidingAxis(*sizes, count, along(axis, stride), before, gap))
+    return axes[-2:]
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,12 @@ class MaxPoolArgs:
     ceil_mode: bool = False
     return_indices: bool = False
 
+    def axes(self, result: Value) -> list[SlidingAxis]:
+        stride = self.stride or self.kernel_size
+        return sliding_axes(
+            self.input, result, self.kernel_size, stride, self.padding, self.dilation
+        )
+
 
 def _is_plain_sum(call: TorchCall) -> bool:
     if call.name != "add" or call.kwargs or len(call.reads) != 2 or len(call.args) != 2:
@@ -92,9 +111,7 @@ def _tiling_window(call: TorchCall) -> tuple[int, int] | None:
     """The window of a max-pool whose windows neither overlap nor leave the image."""
     if call.name != f"max_pool{len(call.reads[0].shape) - 2}d" or len(call.results) != 1:
         return None
-    pool, leading = MaxPoolArgs(*call.args, **call.kwargs), 1 if call.name == "max_pool1d" else None
-    window = pair(pool.kernel_size, leading)
-    tiles = pair(pool.stride or pool.kernel_size, leading) == window and not pool.ceil_mode
-    return (
-        window if tiles and pair(pool.padding) == (0, 0) and pair(pool.dilation) == (1, 1) else None
-    )
+    pool = MaxPoolArgs(*call.args, **call.kwargs)
+    down, across = axes = pool.axes(call.results[0])
+    tiles = all((axis.stride, axis.padding, axis.dilation) == (axis.taps, 0, 1) for axis in axes)
+    return (down.taps, across.taps) if tiles and not pool.ceil_mode else None

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map
+
+from torchpace.boot import torch_private
 
 
 class NeedsLoop(Exception):
@@ -62,7 +63,7 @@ def leaves_of(tree: Any) -> list[Any]:
     if kind is tuple or kind is list or kind is dict:
         parts = tree.values() if kind is dict else tree
         return [leaf for part in parts for leaf in leaves_of(part)]
-    return tree_leaves(tree)
+    return torch_private.tree_leaves(tree)
 
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
@@ -74,4 +75,4 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
         return kind([mapped(change, part) for part in tree])
     if kind is dict:
         return {name: mapped(change, part) for name, part in tree.items()}
-    return tree_map(change, tree)
+    return torch_private.tree_map(change, tree)

@@ -2,18 +2,17 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
-from torchpace.es.kernels import noise as kernels
 from torchpace.es.memory import room_on
-from torchpace.es.workers import in_threads, thread_count
+from torchpace.ops.loader import load_kernels
 
-_DRAWS_A_TASK = 1 << 19  # a fraction of a millisecond
+_KERNELS = "torchpace.es.kernels.noise"
+_DRAWS_WORTH_SHARING = 1 << 17
 _DRAWS_A_LAUNCH, _MOST_PAIRS_A_LAUNCH = 1 << 24, 256
 
 
@@ -34,9 +33,9 @@ class Noise:
         return int.from_bytes(digest[:8], "little") >> 1
 
     def write(self, out: int, centre: int, size: int, stream: int, pairs: range) -> None:
-        """`kernels.draw`, on addresses of float32s."""
+        """The kernels' `draw`, on addresses of float32s."""
         key = self.seed, self.generation, stream
-        kernels.draw(out, centre, size, key, (pairs.start, pairs.stop), self.sigma)
+        load_kernels(_KERNELS).draw(out, centre, size, key, pairs.start, pairs.stop, self.sigma)
 
     def changes(self, parameter: torch.Tensor, stream: int, pairs: range) -> torch.Tensor:
         """Sigma times the noise, in a row for each pair. They must not be written to."""
@@ -58,22 +57,18 @@ class Noise:
     ) -> list[torch.Tensor]:
         """For each parameter, the sum over pairs of weight times change, in a fixed order."""
         totals = [like.new_zeros(like.shape, dtype=torch.float32) for like in parameters]
-        piece = math.ceil(_DRAWS_A_TASK / len(weights) / kernels.BLOCK) * kernels.BLOCK
-        scales, parts = (weights * self.sigma).astype(np.float32), []
+        scales, pairs = (weights * self.sigma).astype(np.float32).tobytes(), len(weights)
         sent = functools.cache(torch.from_numpy(weights).float().to)
         for stream, total in enumerate(totals):
             if _by_kernel(total):
                 key, size = (self.seed, self.generation, stream), total.numel()
-                for start in range(0, size, piece):
-                    parts.append((total.data_ptr(), start, min(start + piece, size), key))
+                threads = torch.get_num_threads() if size * pairs >= _DRAWS_WORTH_SHARING else 1
+                load_kernels(_KERNELS).mix(total.data_ptr(), size, key, scales, pairs, threads)
             else:
                 factors = sent(total.device)
-                for part, rows in self._by_torch(total, stream, range(len(weights))):
+                for part, rows in self._by_torch(total, stream, range(pairs)):
                     rows = rows.view(len(part), total.numel())
                     total.view(-1).addmv_(rows.T, factors[part.start : part.stop])
-        draws = len(weights) * sum(stop - start for _, start, stop, _ in parts)
-        threads = min(thread_count(), 1 + draws // _DRAWS_A_TASK)
-        in_threads(lambda part, _: kernels.mix(*part, scales), parts, threads)
         return totals
 
     def _by_torch(

@@ -1,73 +1,53 @@
 """Steps for batch, instance, group and layer normalisation."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
 
-import torch
 import torch.nn.functional as F
 
 from torchpace.es import operands
 from torchpace.es.chunk import Chunk, ReplayStep, lanes_shape
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import TorchCall, Value, values_in
-from torchpace.es.kernels import layers
-from torchpace.es.kernels.primitives import LANES
-from torchpace.es.operands import address, located
-
-
-@dataclass(frozen=True)
-class _Norm:
-    groups: int
-    channels: int  # in each group
-    statistics: int
-    buffers: tuple[Any, ...] = ()
+from torchpace.es.kernels.specs import FROM_BATCH, FROM_BUFFERS, FROM_SAMPLE, LaneNorm
+from torchpace.ops.loader import load_kernels
 
 
 def normalisation_step(call: TorchCall, fusion: Fusion) -> ReplayStep | None:
-    norm, source = _describe(call), call.args[0] if call.args else None
-    if norm is None or source is None or values_in(norm.buffers):
+    norm, source = _describe(call), call.args[0]
+    running = call.args[1:3] if norm and norm.statistics == FROM_BUFFERS else ()
+    if norm is None or values_in(running):
         return None
-    channels = norm.groups * norm.channels
+    kernels, channels = load_kernels("torchpace.es.kernels.layers"), norm.groups * norm.channels
     inputs = operands.activations(source)
     gains = operands.weights(operands.or_filled(call.kwargs["weight"], channels, 1))
     biases = operands.weights(operands.or_filled(call.kwargs["bias"], channels, 0))
-    buffers = [buffer.contiguous() for buffer in norm.buffers]
-    samples, *features = source.shape
-    if call.function is F.layer_norm:  # in lanes, each token of a sequence is a block of its own
-        samples, features = math.prod(lanes_shape(source.shape)) // channels, [channels]
-    sizes = samples, norm.groups, norm.channels, math.prod(features) // channels, norm.statistics
+    buffers = [buffer.contiguous() for buffer in running]
     overwrites = isinstance(source, Value) and fusion.may_overwrite(source)
     ending = fusion.ending(call, adds=True)
 
     def run(chunk: Chunk) -> None:
-        lanes, gain, bias = inputs(chunk), gains(chunk), biases(chunk)
-        out = lanes if overwrites else chunk.new_lanes(ending.result)
-        layers.normalise(
-            out.data_ptr(),
-            address(chunk, ending.residual),
-            *map(located, (lanes, gain, bias)),
-            tuple(map(torch.Tensor.data_ptr, buffers)) or (0, 0),
-            chunk.memory.scratch(LANES),
-            (chunk.size, *sizes),
-            float(call.kwargs["eps"]),
-            ending.rectifies,
-        )
+        tensors = inputs(chunk), gains(chunk), biases(chunk)
+        out = tensors[0] if overwrites else chunk.new_lanes(ending.result)
+        statistics = [buffer.data_ptr() for buffer in buffers] or [0, 0]
+        target = operands.target(chunk, ending, out)
+        kernels.normalise(norm, chunk.size, *map(operands.located, tensors), *statistics, target)
         chunk.put(ending.result, lanes=out)
 
     return ReplayStep(call.reads + values_in(ending.residual), [ending.result], run)
 
 
-def _describe(call: TorchCall) -> _Norm | None:
+def _describe(call: TorchCall) -> LaneNorm | None:
     shape, options = call.results[0].shape, call.kwargs
-    if call.function is F.batch_norm and options["training"]:
-        return _Norm(shape[1], 1, layers.FROM_BATCH)
+    samples, channels, area, statistics = shape[0], shape[1], math.prod(shape[2:]), FROM_SAMPLE
     if call.function is F.batch_norm:
-        return _Norm(shape[1], 1, layers.FROM_BUFFERS, call.args[1:3])
-    if call.function is F.instance_norm and options["use_input_stats"]:
-        return _Norm(shape[1], 1, layers.FROM_SAMPLE)
-    if call.function is F.group_norm:
-        return _Norm(call.args[1], shape[1] // call.args[1], layers.FROM_SAMPLE)
-    if call.function is F.layer_norm and len(call.args[1]) < len(shape):
-        return _Norm(1, math.prod(call.args[1]), layers.FROM_SAMPLE)
-    return None
+        groups, statistics = channels, FROM_BATCH if options["training"] else FROM_BUFFERS
+    elif call.function is F.instance_norm and options["use_input_stats"]:
+        groups = channels
+    elif call.function is F.group_norm:
+        groups = call.args[1]
+    elif call.function is F.layer_norm and len(call.args[1]) < len(shape):
+        groups, channels, area = 1, math.prod(call.args[1]), 1
+        samples = math.prod(lanes_shape(shape)) // channels  # each token is a block of its own
+    else:
+        return None
+    return LaneNorm(samples, groups, channels // groups, area, statistics, float(options["eps"]))

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 
+from torchpace.boot import torch_private
 from torchpace.es.buffers import BufferSnapshot
 from torchpace.es.chunk import Chunk
 from torchpace.es.graph import Value
@@ -56,7 +56,7 @@ class Objective:
         try:
             yield self._load(centres, pairs)
         finally:
-            torch._foreach_copy_(self.parameters, centres)
+            torch_private.foreach_copy_(self.parameters, centres)
 
     def _load(self, centres: list[torch.Tensor], pairs: range) -> Iterator[None]:
         values = [Value(tuple(like.shape), like.dtype, at) for at, like in enumerate(centres)]
@@ -65,14 +65,14 @@ class Objective:
             chunk = Chunk(centres, self.noise, pairs[first : first + size], memory)
             for weights in zip(*map(chunk.members, values)):
                 self.buffers.restore()
-                torch._foreach_copy_(self.parameters, weights)
+                torch_private.foreach_copy_(self.parameters, weights)
                 yield
 
 
 def copied(tree: Any) -> Any:
     if isinstance(tree, torch.Tensor):
         return tree.clone()
-    return tree_map_only(torch.Tensor, torch.clone, tree)
+    return torch_private.tree_map_only(torch.Tensor, torch.clone, tree)
 
 
 def as_losses(numbers: list[float]) -> torch.Tensor:

@@ -6,27 +6,28 @@ from typing import Any
 import torch
 
 from torchpace.es.chunk import Chunk, to_lanes
+from torchpace.es.fusion import Ending
 from torchpace.es.graph import Value
 
 # Gives a contiguous tensor with a row for each member, or one row for all.
-Operand = Callable[[Chunk], torch.Tensor]
+Getter = Callable[[Chunk], torch.Tensor]
 
 
-def activations(source: Value | torch.Tensor) -> Operand:
+def activations(source: Value | torch.Tensor) -> Getter:
     if isinstance(source, Value):
         return lambda chunk: chunk.lanes(source)
     shared = to_lanes(source[None])
     return lambda chunk: shared
 
 
-def weights(source: Value | torch.Tensor) -> Operand:
+def weights(source: Value | torch.Tensor) -> Getter:
     if isinstance(source, Value):
         return lambda chunk: chunk.stacked(source).contiguous()
     shared = source[None].contiguous()
     return lambda chunk: shared
 
 
-def changes(source: Value | torch.Tensor) -> Operand:
+def changes(source: Value | torch.Tensor) -> Getter:
     """A parameter's change for each pair. The only constant allowed is an absent bias's zeros."""
     return (lambda chunk: chunk.changes(source)) if isinstance(source, Value) else weights(source)
 
@@ -44,9 +45,11 @@ def or_filled(source: Any, size: int, number: float) -> Any:
 
 
 def located(rows: torch.Tensor) -> tuple[int, int]:
-    """The address and the step between members. The caller keeps `rows` alive."""
+    """The kernels' `Operand`. The caller keeps `rows` alive."""
     return rows.data_ptr(), rows.stride(0) if rows.shape[0] > 1 else 0
 
 
-def address(chunk: Chunk, value: Value | None) -> int:
-    return chunk.lanes(value).data_ptr() if value else 0
+def target(chunk: Chunk, ending: Ending, out: torch.Tensor) -> tuple[int, int, bool]:
+    """The kernels' `Target`."""
+    residual = chunk.lanes(ending.residual).data_ptr() if ending.residual else 0
+    return out.data_ptr(), residual, ending.rectifies

@@ -8,7 +8,8 @@ from torchpace.es import operands
 from torchpace.es.chunk import Chunk, ReplayStep, lanes_shape
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import TorchCall, Value
-from torchpace.es.kernels import layers
+from torchpace.es.kernels.specs import ACTIVATIONS
+from torchpace.ops.loader import load_kernels
 
 POINTWISE = {
     "add", "sub", "mul", "div", "true_divide", "neg", "abs", "pow", "square", "sqrt", "rsqrt",
@@ -24,7 +25,7 @@ def pointwise_step(call: TorchCall, fusion: Fusion) -> ReplayStep | None:
     (result,) = call.results
     if any(isinstance(option, Value | torch.Tensor) for option in call.kwargs.values()):
         return None
-    if call.name in layers.ACTIVATIONS and call.kwargs.get("approximate", "none") == "none":
+    if call.name in ACTIVATIONS and call.kwargs.get("approximate", "none") == "none":
         return _activation_step(call, fusion.may_overwrite(call.args[0]))
     sources = [_broadcast(argument, result) for argument in call.args]
 
@@ -79,12 +80,13 @@ def concatenation_step(call: TorchCall) -> ReplayStep | None:
 
 
 def _activation_step(call: TorchCall, overwrites: bool) -> ReplayStep:
-    (source,), (result,), kind = call.reads, call.results, layers.ACTIVATIONS.index(call.name)
+    (source,), (result,), kind = call.reads, call.results, ACTIVATIONS.index(call.name)
+    kernels = load_kernels("torchpace.es.kernels.layers")
 
     def run(chunk: Chunk) -> None:
         lanes = chunk.lanes(source)
         out = lanes if overwrites else chunk.new_lanes(result)
-        layers.activate(out.data_ptr(), lanes.data_ptr(), lanes.numel(), kind)
+        kernels.activate(out.data_ptr(), lanes.data_ptr(), lanes.numel(), kind)
         chunk.put(result, lanes=out)
 
     return ReplayStep([source], [result], run)

@@ -12,7 +12,7 @@ from torchpace.es.graph import Graph, NeedsLoop
 from torchpace.es.memory import BlockPool, room_on
 from torchpace.es.noise import Noise
 from torchpace.es.replay import make_replay
-from torchpace.es.workers import in_threads, thread_count
+from torchpace.es.workers import in_threads
 
 _MEGABYTE = 1 << 20
 _CPU_CHUNK = 6 * _MEGABYTE  # a core's share of a last-level cache
@@ -25,7 +25,7 @@ class Population:
     def __init__(self, graph: Graph, noise: Noise, pairs: range) -> None:
         self.graph, self.noise, self.pairs = graph, noise, pairs
         on_cpu = all(parameter.is_cpu for parameter in graph.parameters)
-        threads = thread_count() if on_cpu else 1
+        threads = torch.get_num_threads() if on_cpu else 1
         with _or_loop():
             self.replay = make_replay(graph, kernels=on_cpu)
         pair_bytes = self.replay.pair_bytes

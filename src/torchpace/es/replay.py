@@ -1,6 +1,5 @@
 """Turns a graph into steps, and runs them on a chunk of the population."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -12,11 +11,9 @@ from torchpace.es.convolution import convolution_step
 from torchpace.es.fusion import Fusion
 from torchpace.es.graph import Graph, TorchCall, Value, leaves_of
 from torchpace.es.grouped import grouped_step
-from torchpace.es.kernels.primitives import LANES
+from torchpace.es.kernels.specs import LANES
 from torchpace.es.normalisation import normalisation_step
 from torchpace.es.pooling import POOLS, pooling_step
-
-_LARGEST_SAMPLE = 1 << 24  # kernels index a padded block with int32
 
 
 @dataclass(frozen=True)
@@ -91,8 +88,6 @@ def _suits_lanes(call: TorchCall) -> bool:
     leaves = leaves_of((call.args, call.kwargs, call.results))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Value | torch.Tensor)]
     if any(tensor.dtype != torch.float32 or 0 in tensor.shape for tensor in tensors):
-        return False
-    if any(math.prod(tensor.shape[1:]) > _LARGEST_SAMPLE for tensor in tensors):
         return False
     shape = call.results[0].shape
     return len(shape) > 1 and shape[0] >= LANES // 2

@@ -1,7 +1,5 @@
 """The state of torch's global random generators."""
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -31,12 +29,3 @@ class RngState:
 
     def are_current(self) -> bool:
         return all(map(torch.equal, self.states, RngState.now(self.device).states))
-
-
-@contextlib.contextmanager
-def generators_kept(device: torch.device) -> Iterator[None]:
-    before = RngState.now(device)
-    try:
-        yield
-    finally:
-        before.restore()

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from torchpace.boot import torch_private
 from torchpace.es.graph import Graph, NeedsLoop, TorchCall, Value, leaves_of, mapped, values_in
 from torchpace.es.rng import RngState
 
@@ -149,11 +150,13 @@ class GraphTracer(TorchFunctionMode):
         target = args[0] if args else None
         if not isinstance(target, torch.Tensor) or isinstance(target, torch.nn.Parameter):
             raise NeedsLoop(f"`forward` changes parameters, by `{name}`")
-        if target not in self._values and target._base is not None:
+        if target not in self._values and torch_private.view_base(target) is not None:
             raise NeedsLoop(f"`{name}` writes through a view")
 
     def _differs(self, tensor: torch.Tensor) -> bool:
-        return tensor in self._values or (tensor._base is not None and tensor._base in self._values)
+        if tensor in self._values:
+            return True
+        return (base := torch_private.view_base(tensor)) is not None and base in self._values
 
     def _name(self, tensor: torch.Tensor, stream: int | None = None) -> Value:
         value = Value(tuple(tensor.shape), tensor.dtype, stream)
@@ -178,7 +181,7 @@ class GraphTracer(TorchFunctionMode):
 
 
 def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+    return 0 if tensor.is_inference() else torch_private.version_of(tensor)
 
 
 def _without_running_statistics(args: tuple, kwargs: dict) -> tuple[tuple, dict]:

@@ -2,5 +2,5 @@
 
 Activations are laid out as [member, block, *features, LANES]: each block holds LANES samples of
 the batch, one to a vector lane. Every weight is then one scalar applied to a whole vector, so no
-channel count is awkward and no weights need packing. Arguments that name tensors are addresses.
+channel count is awkward and no weights need packing. That matters, as each is used only once.
 """

@@ -1,117 +1,128 @@
 """Convolution by its definition, with max-pooling fused. A linear layer is the 1x1 case."""
 
-from typing import Any
-
-import numpy as np
-
-from torchpace.es.kernels.primitives import LANES, emit, larger, offsets
-from torchpace.es.kernels.products import MAX_ROWS, multiply, rows_from
-from torchpace.ops.jit import helper, kernel
-from torchpace.ops.simd import (
-    floats,
-    load,
-    shifted,
-    splat,
-    store,
+from torchpace.es.kernels.primitives import (
+    Operand,
+    Products,
+    Target,
+    emit,
+    fetch,
+    larger,
+    multiply,
+    of_member,
+    rows_from,
 )
+from torchpace.es.kernels.specs import LANES, LaneConv
+from torchpace.ops.gemm import TILE_ROWS, row_major
+from torchpace.ops.native import Floats, address_of, export, inline, kernel
+from torchpace.ops.simd import load, splat, store
 
-_RUN = 32  # positions whose sums stay in the L1 cache until they are pooled
-_PANEL = 32_768  # weights that stay in the L2 cache while the batch passes by
+_MOST_PLACES = 48  # whose sums stay in L1 until they are pooled
+_PATCH_FLOATS = 65_536  # stay in L2 while the channels pass by
 
 
-def scratch_size(window: int, frame: int) -> int:
-    return (MAX_ROWS * max(_RUN, window) + frame) * LANES
+@export
+def scratch_floats(conv: LaneConv) -> int:
+    places = _run(conv) * conv.pool_height * conv.pool_width
+    return (TILE_ROWS + _depth(conv)) * places * LANES
+
+
+@export
+def convolve(
+    conv: LaneConv,
+    sets: int,
+    inputs: Operand,
+    weights: Operand,
+    biases: Operand,
+    centre: Floats,
+    target: Target,
+    scratch: Floats,
+) -> None:
+    """Apply several sets of weights, each laid out as [channel, column, input channel, row].
+
+    With no target, the one set's results before pooling go to `centre`, in the order of the loops.
+    With both, each set is a difference from that one, and yields both members of a mirrored pair.
+    """
+    blocks, groups, in_channels, channels, down, across, pool_height, pool_width = conv
+    height, width = down.outputs // pool_height, across.outputs // pool_width
+    depth, run, parts, window = _depth(conv), _run(conv), blocks * groups, pool_height * pool_width
+    map_size, area = height * width * LANES, down.inputs * across.inputs
+    member_size = parts * channels * map_size
+    sums, room = scratch, scratch + TILE_ROWS * run * window * LANES
+    is_linear = area == 1 and down.padding + across.padding == 0 and depth == in_channels
+    for job in range(sets * parts * height):
+        which, part, y = job // (parts * height), job // height % parts, job % height
+        maps = of_member(inputs, which) + part * in_channels * area * LANES
+        for x in range(0, width, run):
+            count, patches, step, row = min(run, width - x), maps, 0, 0
+            columns, size = count * pool_width, count * window * LANES
+            for line in range(0 if is_linear else pool_height):
+                patches, into = room, room + line * columns * depth * LANES
+                step = _gather(conv, maps, y * pool_height + line, x * pool_width, columns, into)
+            at = which * member_size * (2 if address_of(centre) else 1)
+            at += part * channels * map_size + (y * width + x) * LANES
+            base = centre + ((part * height + y) * width + x) * window * channels * LANES
+            while row < channels:
+                rows, channel = rows_from(row, channels), part % groups * channels + row
+                filters = of_member(weights, which) + channel * depth
+                for line in range(pool_height):  # interleaved, so that a window is contiguous
+                    samples = row_major(patches + line * columns * depth * LANES, LANES)
+                    ahead = row_major(target.out + at, map_size if window == 1 else 0)
+                    if address_of(centre):
+                        ahead = row_major(base + line * columns * LANES, size)
+                    products = Products(columns, depth, filters, 0, samples, step, ahead)
+                    multiply(rows, products, sums + line * LANES, pool_height * LANES)
+                for each in range(rows):
+                    own, bias = sums + each * size, of_member(biases, which)[channel + each]
+                    if not address_of(target.out):
+                        for index in range(0, size, LANES):
+                            store(base, index, load(own, index, LANES) + bias)
+                    elif address_of(centre):
+                        _pool_pair(target, at, own, count, window, bias, base, member_size)
+                    else:
+                        _pool(target, at, own, count, window, bias)
+                    at, base = at + map_size, base + size
+                row += rows
+
+
+@inline
+def _depth(conv: LaneConv) -> int:
+    return conv.in_channels * conv.down.taps * conv.across.taps
 
 
 @kernel
-def convolve(
-    out: int,
-    residual: int,
-    centre: int,
-    inputs: tuple[int, int],
-    weights: tuple[int, int],
-    biases: tuple[int, int],
-    scratch: int,
-    sizes: tuple[int, int, int, int, int, int],
-    frame: tuple[int, int, int, int, int],
-    starts: np.ndarray,
-    taps: np.ndarray,
-    rectifies: bool,
-) -> None:
-    """Apply several sets of weights. Pairs of numbers are an address and the step between sets.
+def _run(conv: LaneConv) -> int:
+    """How many pooled outputs of a row to take at a time."""
+    places = min(_PATCH_FLOATS // (_depth(conv) * LANES), _MOST_PLACES)
+    return max(places // (conv.pool_height * conv.pool_width), 1)
 
-    `starts` locates each position's patch in a padded block, with the positions of a pooling
-    window together. Given the `centre`'s sums, each set is a difference from the centre's
-    weights, and yields both members of a mirrored pair for the price of one.
+
+@kernel
+def _gather(conv: LaneConv, maps: Floats, y: int, x: int, count: int, into: Floats) -> int:
+    """Copy the patches of `count` outputs from (y, x) on. Gives the step from one to the next.
+
+    A patch is laid out like a filter, column by column, so that neighbours can share columns.
     """
-    sets, blocks, groups, in_channels, channels, window = sizes
-    height, width = frame[:2]
-    positions, depth = len(starts), len(taps)
-    outputs, run = positions // window, max(_RUN // window, 1)
-    member_size = blocks * groups * channels * outputs * LANES
-    sums = floats(scratch)
-    padded = shifted(sums, MAX_ROWS * max(_RUN, window) * LANES)
-    for index in range(in_channels * frame[2]):
-        store(padded, index * LANES, splat(0, LANES))
-    panel = max(_PANEL // depth // MAX_ROWS, 4) * MAX_ROWS
-    for which in range(sets):
-        source = shifted(floats(inputs[0]), which * inputs[1])
-        weight = shifted(floats(weights[0]), which * weights[1])
-        bias = shifted(floats(biases[0]), which * biases[1])
-        start = which * member_size * (2 if centre else 1)
-        ends = shifted(floats(out), start), shifted(floats(residual), start)
-        target = ends[0], ends[1], residual != 0, rectifies
-        for low in range(0, channels, panel):
-            high = min(low + panel, channels)
-            for part in range(blocks * groups):
-                patches = shifted(source, part * in_channels * height * width * LANES)
-                if frame[2]:
-                    _pad(padded, patches, in_channels, frame)
-                    patches = padded
-                for first in range(0, outputs, run):
-                    count = min(run, outputs - first)
-                    run_starts = shifted(offsets(starts.ctypes.data), first * window)
-                    places = run_starts, count * window, offsets(taps.ctypes.data), depth
-                    row = low
-                    while row < high:
-                        rows, channel = rows_from(row, high), part % groups * channels + row
-                        filters = shifted(weight, channel * depth)
-                        corner = ((part * channels + row) * outputs + first) * LANES
-                        ahead = (
-                            shifted(floats(centre), corner * window)
-                            if centre
-                            else shifted(ends[0], corner)
-                        )
-                        ahead_step = positions * LANES if centre or window == 1 else 0
-                        multiply(
-                            rows, sums, patches, places, filters, (depth, 0, ahead, ahead_step)
-                        )
-                        for each in range(rows):
-                            at = corner + each * outputs * LANES
-                            line = shifted(sums, each * count * window * LANES), count, window
-                            shift = bias[channel + each]
-                            if centre:
-                                base = shifted(floats(centre), at * window)
-                                _pool_pair(target, at, line, shift, base, member_size)
-                            else:
-                                _pool(target, at, line, shift)
-                        row += rows
+    down, across, size = conv.down, conv.across, conv.in_channels * conv.down.taps * LANES
+    overlaps = across.dilation == 1 and across.stride <= across.taps
+    step = across.stride if overlaps else across.taps
+    left, width = x * across.stride - across.padding, (count - 1) * step + across.taps
+    for channel in range(conv.in_channels):
+        for tap in range(down.taps):
+            row = y * down.stride + tap * down.dilation - down.padding
+            line = maps + (channel * down.inputs + row) * across.inputs * LANES
+            length = across.inputs if 0 <= row < down.inputs else 0
+            for index in range(width):
+                at = left + index
+                if not overlaps:
+                    at = left + index // step * across.stride + index % step * across.dilation
+                value = load(line, at * LANES, LANES) if 0 <= at < length else splat(0, LANES)
+                store(into, index * size, value)
+            into += LANES
+    return step * size
 
 
-@helper(forceinline=True)
-def _pad(padded: Any, source: Any, channels: int, frame: Any) -> None:
-    height, width, plane, line, corner = frame
-    for channel in range(channels):
-        for y in range(height):
-            into = shifted(padded, (channel * plane + y * line + corner) * LANES)
-            row = shifted(source, (channel * height + y) * width * LANES)
-            for x in range(width):
-                store(into, x * LANES, load(row, x * LANES, LANES))
-
-
-@helper(forceinline=True)
-def _pool(target: Any, at: int, line: Any, bias: Any) -> None:
-    sums, count, window = line
+@inline
+def _pool(target: Target, at: int, sums: Floats, count: int, window: int, bias: float) -> None:
     for output in range(count):
         best = load(sums, output * window * LANES, LANES)
         for index in range(output * window + 1, (output + 1) * window):
@@ -119,9 +130,17 @@ def _pool(target: Any, at: int, line: Any, bias: Any) -> None:
         emit(target, at + output * LANES, best + bias)
 
 
-@helper(forceinline=True)
-def _pool_pair(target: Any, at: int, line: Any, bias: Any, centre: Any, to_mirror: int) -> None:
-    sums, count, window = line
+@inline
+def _pool_pair(
+    target: Target,
+    at: int,
+    sums: Floats,
+    count: int,
+    window: int,
+    bias: float,
+    centre: Floats,
+    to_mirror: int,
+) -> None:
     for output in range(count):
         first = output * window * LANES
         base, change = load(centre, first, LANES), load(sums, first, LANES)
@@ -130,5 +149,7 @@ def _pool_pair(target: Any, at: int, line: Any, bias: Any, centre: Any, to_mirro
             base = load(centre, first + index * LANES, LANES)
             change = load(sums, first + index * LANES, LANES)
             plus, minus = larger(base + change, plus), larger(base - change, minus)
+        for member in (0, to_mirror):
+            fetch(target.out, at + member + (count + output) * LANES)
         emit(target, at + output * LANES, plus + bias)
         emit(target, at + output * LANES + to_mirror, minus - bias)

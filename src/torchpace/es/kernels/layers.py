@@ -1,127 +1,92 @@
-"""Activations, pooling and normalisation."""
-
-from typing import Any
+"""Activations, max-pooling and normalisation."""
 
 import numpy as np
 
-from torchpace.es.kernels.primitives import LANES, emit, larger
-from torchpace.ops.activations import exp, sigmoid, tanh
-from torchpace.ops.jit import helper, kernel
-from torchpace.ops.simd import (
-    floats,
-    fma,
-    if_greater,
-    load,
-    load_part,
-    maximum,
-    shifted,
-    splat,
-    sqrt,
-    store,
-    store_part,
-)
+from torchpace.es.kernels import specs
+from torchpace.es.kernels.primitives import Operand, Target, emit, larger, of_member
+from torchpace.es.kernels.specs import LANES, LaneNorm, SlidingAxis
+from torchpace.ops import simd
+from torchpace.ops.activations import normal_distribution, sigmoid, tanh
+from torchpace.ops.native import Floats, ceil_div, export, inline
+from torchpace.ops.simd import Vector, fma, load, splat
 
-# Where a normalisation's mean and variance come from.
-FROM_BUFFERS, FROM_BATCH, FROM_SAMPLE = range(3)
-ACTIVATIONS = ("relu", "tanh", "sigmoid", "silu", "gelu")
 _WIDE = 2 * LANES  # long chains of arithmetic need more of them to overlap
 
 
-@kernel
-def activate(out: int, source: int, size: int, kind: int) -> None:
+@export
+def activate(out: Floats, source: Floats, size: int, kind: int) -> None:
     for index in range(0, size, _WIDE):
-        x = load_part(floats(source), index, _WIDE, size - index)
-        if kind == 0:
-            y = maximum(0, x)
-        elif kind == 1:
+        left = size - index
+        x = (
+            load(source, index, _WIDE)
+            if left >= _WIDE
+            else simd.load_part(source, index, _WIDE, left)
+        )
+        if kind == specs.RELU:
+            y = simd.maximum(0, x)
+        elif kind == specs.TANH:
             y = tanh(x)
-        elif kind == 2:
+        elif kind == specs.SIGMOID:
             y = sigmoid(x)
-        elif kind == 3:
+        elif kind == specs.SILU:
             y = x * sigmoid(x)
         else:
-            y = x * _normal_distribution(x)
-        store_part(floats(out), index, y, size - index)
+            y = x * normal_distribution(x)[0]
+        simd.store_part(out, index, y, left)
 
 
-@helper(forceinline=True)
-def _normal_distribution(x: Any) -> Any:
-    """Within 1e-7, by formula 26.2.17 of Abramowitz and Stegun."""
-    t = 1 / fma(if_greater(x, 0, x, 0 - x), 0.2316419, 1)
-    series = fma(fma(fma(t, 1.330274429, -1.821255978), t, 1.781477937), t, -0.356563782)
-    tail = fma(series, t, 0.319381530) * t * exp(x * x * -0.5) * 0.3989422804014327
-    return if_greater(x, 0, 1 - tail, tail)
+@export
+def max_pool(out: Floats, maps: Floats, count: int, down: SlidingAxis, across: SlidingAxis) -> None:
+    for index in range(count):
+        for y in range(down.outputs):
+            for x in range(across.outputs):
+                simd.store(out, x * LANES, splat(-np.inf, LANES))
+            for tap_y in range(down.taps):
+                row = y * down.stride + tap_y * down.dilation - down.padding
+                line = maps + (index * down.inputs + row) * across.inputs * LANES
+                for tap_x in range(across.taps if 0 <= row < down.inputs else 0):
+                    for x in range(across.outputs):
+                        at = x * across.stride + tap_x * across.dilation - across.padding
+                        if 0 <= at < across.inputs:
+                            best = larger(
+                                load(line, at * LANES, LANES), load(out, x * LANES, LANES)
+                            )
+                            simd.store(out, x * LANES, best)
+            out += across.outputs * LANES
 
 
-@kernel
-def pool(
-    out: int,
-    source: int,
-    planes: int,
-    area: int,
-    bounds: np.ndarray,
-    places: np.ndarray,
-    scales: np.ndarray,
-) -> None:
-    """Output `i` of each plane covers `places[bounds[i] : bounds[i + 1]]`.
-
-    It is their sum times `scales[i]` or, with no scales, the largest of them.
-    """
-    outputs = len(bounds) - 1
-    for index in range(planes):
-        plane = shifted(floats(source), index * area * LANES)
-        for output in range(outputs):
-            total = splat(0 if len(scales) else -np.inf, LANES)
-            for place in range(bounds[output], bounds[output + 1]):
-                value = load(plane, places[place] * LANES, LANES)
-                total = total + value if len(scales) else larger(value, total)
-            if len(scales):
-                total *= scales[output]
-            store(floats(out), (index * outputs + output) * LANES, total)
-
-
-@kernel
+@export
 def normalise(
-    out: int,
-    residual: int,
-    inputs: tuple[int, int],
-    gains: tuple[int, int],
-    biases: tuple[int, int],
-    buffers: tuple[int, int],
-    scratch: int,
-    sizes: tuple[int, int, int, int, int, int],
-    epsilon: float,
-    rectifies: bool,
+    norm: LaneNorm,
+    members: int,
+    inputs: Operand,
+    gains: Operand,
+    biases: Operand,
+    running_mean: Floats,
+    running_variance: Floats,
+    target: Target,
 ) -> None:
-    """Batch, group, instance or layer normalisation. `out` may be the input itself.
-
-    `buffers` holds the addresses of a mean and a variance for each channel. Other pairs of
-    numbers are an address and the step between members.
-    """
-    members, samples, groups, channels, area, statistics = sizes
-    blocks = (samples + LANES - 1) // LANES
-    group_size = channels * area * LANES
+    """Batch, group, instance or layer normalisation. The target may be the input itself."""
+    samples, groups, channels, area, statistics, epsilon = norm
+    blocks, group_size = ceil_div(samples, LANES), channels * area * LANES
     block_size = groups * group_size
-    target = floats(out), floats(residual), residual != 0, rectifies
     for member in range(members):
-        gain = shifted(floats(gains[0]), member * gains[1])
-        bias = shifted(floats(biases[0]), member * biases[1])
+        gain, bias = of_member(gains, member), of_member(biases, member)
         for group in range(groups):
-            first = shifted(floats(inputs[0]), member * inputs[1] + group * group_size)
+            first = of_member(inputs, member) + group * group_size
             mean = variance = splat(0, LANES)
-            if statistics == FROM_BUFFERS:
-                mean = splat(floats(buffers[0])[group], LANES)
-                variance = splat(floats(buffers[1])[group], LANES)
-            elif statistics == FROM_BATCH:
-                batch = first, samples, block_size, area
-                mean = _batch_moment(batch, mean, False, scratch)
-                variance = _batch_moment(batch, mean, True, scratch)
+            if statistics == specs.FROM_BUFFERS:
+                mean = splat(running_mean[group], LANES)
+                variance = splat(running_variance[group], LANES)
+            elif statistics == specs.FROM_BATCH:
+                mean = _batch_moment(norm, first, mean, False)
+                variance = _batch_moment(norm, first, mean, True)
             for block in range(blocks):
-                source = shifted(first, block * block_size)
-                if statistics == FROM_SAMPLE:
+                source = first + block * block_size
+                if statistics == specs.FROM_SAMPLE:
                     mean = _sum(source, channels * area, splat(0, LANES), False) / (channels * area)
                     variance = _sum(source, channels * area, mean, True) / (channels * area)
-                inverse = 1 / sqrt(variance + epsilon)
+                inverse = 1 / simd.sqrt(variance + epsilon)
                 at = (member * blocks + block) * block_size + group * group_size
                 for channel in range(channels):
                     scale = inverse * gain[group * channels + channel]
@@ -131,32 +96,18 @@ def normalise(
                         emit(target, at + index * LANES, fma(centred, scale, shift))
 
 
-@helper(forceinline=True)
-def _batch_moment(batch: Any, origin: Any, squared: bool, scratch: int) -> Any:
+@inline
+def _batch_moment(norm: LaneNorm, first: Floats, origin: Vector, squared: bool) -> Vector:
     """The mean over a channel's samples, leaving out the lanes that only fill the last block."""
-    first, samples, block_size, area = batch
-    whole, rest = divmod(samples, LANES)
-    sums, total = splat(0, LANES), 0.0
-    for block in range(whole + (rest > 0)):
-        part = _sum(shifted(first, block * block_size), area, origin, squared)
-        if block < whole:
-            sums += part
-        else:
-            total = _add_lanes(part, rest, scratch)
-    return splat((total + _add_lanes(sums, np.intp(LANES), scratch)) / (samples * area), LANES)
+    sums = splat(0, LANES)
+    for sample in range(0, norm.samples, LANES):
+        part = _sum(first + sample * norm.groups * norm.area, norm.area, origin, squared)
+        sums += simd.keep_first(norm.samples - sample, part, 0)
+    return splat(simd.sum_lanes(sums) / (norm.samples * norm.area), LANES)
 
 
-@helper(forceinline=True)
-def _add_lanes(vector: Any, count: int, scratch: int) -> float:
-    store(floats(scratch), 0, vector)
-    total = 0.0
-    for lane in range(count):
-        total += floats(scratch)[lane]
-    return total
-
-
-@helper(forceinline=True)
-def _sum(source: Any, count: int, origin: Any, squared: bool) -> Any:
+@inline
+def _sum(source: Floats, count: int, origin: Vector, squared: bool) -> Vector:
     total = splat(0, LANES)
     for first in range(0, count, 32):  # in short runs, which round less and overlap
         run = splat(0, LANES)

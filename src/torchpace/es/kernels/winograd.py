@@ -1,186 +1,153 @@
 """3x3 and 5x5 convolutions in tiles of 4x4 outputs, by Winograd's minimal filtering.
 
 A tile takes 36 or 64 products for each pair of channels, in place of 144 or 400. Filters and
-inputs are read as polynomials and multiplied at a few points: zero, infinity, and each of
-`_POINTS` with both signs.
+inputs are read as polynomials and multiplied at a few points, `span` of them each way.
 """
 
-import functools
-import math
-from typing import Any
-
-import numpy as np
-
-from torchpace.es.kernels.primitives import LANES, emit, fetch, larger, offsets
-from torchpace.es.kernels.products import MAX_ROWS, multiply, rows_from
-from torchpace.ops.jit import helper, kernel
-from torchpace.ops.simd import (
-    floats,
-    fma,
-    load,
-    shifted,
-    splat,
-    store,
+from torchpace.es.kernels.primitives import (
+    Operand,
+    Products,
+    Target,
+    emit,
+    fetch,
+    larger,
+    multiply,
+    of_member,
+    rows_from,
 )
+from torchpace.es.kernels.specs import LANES, WINOGRAD_POINTS, LaneConv
+from torchpace.es.kernels.specs import WINOGRAD_TILE as _TILE
+from torchpace.ops.gemm import TILE_ROWS, row_major
+from torchpace.ops.native import Floats, address_of, ceil_div, export, inline
+from torchpace.ops.simd import Vector, fma, load, splat, store
 
-TILE = 4
-# Exact in binary, and near one, which keeps rounding errors small.
-_NEAR, _FAR = 0.625, 1.5
-_POINTS = {3: (_NEAR, _FAR), 5: (1.0, 2.0, 0.5)}
+_NEAR, _FAR = WINOGRAD_POINTS[3]
 _HALF = LANES // 2  # a transform of whole vectors would not fit AVX2's registers
 _AREA = 64 * LANES  # room for the largest tile
 
 
-@functools.cache
-def filter_transform(size: int) -> np.ndarray:
-    """The matrix that takes a flattened filter to the form that `convolve` reads."""
-    points = [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
-    rows = [
-        point ** np.arange(size) / math.prod(point - other for other in points if other != point)
-        for point in points
-    ]
-    matrix = np.array([*rows, np.eye(size)[-1]])
-    return np.kron(matrix, matrix).astype(np.float32)
+@export
+def scratch_floats(conv: LaneConv) -> int:
+    taps, span = conv.down.taps, conv.down.taps + _TILE - 1
+    tiles = (2 + TILE_ROWS + (conv.in_channels | 1)) * _AREA
+    return tiles + (span * span + taps * taps) * _filter_pitch(conv)
 
 
-@helper(forceinline=True)
-def _vectors(count: int) -> int:
-    return (count + LANES - 1) // LANES
-
-
-def scratch_size(in_channels: int, channels: int, span: int) -> int:
-    group = -(-MAX_ROWS * in_channels // LANES) * LANES
-    filters = (-(-channels // MAX_ROWS) + 1) * span * span * group
-    return (2 + MAX_ROWS + (in_channels | 1)) * _AREA + filters + 2 * (64 + group)
-
-
-@kernel
+@export
 def convolve(
-    out: int,
-    residual: int,
-    inputs: tuple[int, int],
-    weights: tuple[int, int],
-    biases: tuple[int, int],
-    scratch: int,
-    transform: np.ndarray,
-    sizes: tuple[int, int, int, int, int, int],
-    frame: tuple[int, int, int, int, int, int],
-    rectifies: bool,
+    conv: LaneConv,
+    members: int,
+    inputs: Operand,
+    weights: Operand,
+    biases: Operand,
+    filter_transform: Floats,
+    target: Target,
+    scratch: Floats,
 ) -> None:
-    """Pairs of numbers are an address and the step between members. `pool` is 1 or 2."""
-    members, blocks, in_channels, channels, span, pool = sizes
-    height, width, top, left, out_height, out_width = frame
+    """The pool is 1x1 or 2x2."""
+    blocks, _, in_channels, channels, down, across, pool, _ = conv
+    span, covered, area = down.taps + _TILE - 1, _TILE // pool, down.inputs * across.inputs
+    height, width = down.outputs // pool, across.outputs // pool
     # An odd step keeps the points of a tile in different sets of the cache.
     points, step = span * span, (in_channels | 1) * LANES
-    group_size = points * _vectors(MAX_ROWS * in_channels) * LANES
-    tile = floats(scratch)
-    halfway, sums = shifted(tile, _AREA), shifted(tile, 2 * _AREA)
-    spread = shifted(sums, MAX_ROWS * _AREA)
-    filters = shifted(spread, points * step)
-    used = ((channels + MAX_ROWS - 1) // MAX_ROWS + 1) * group_size
-    starts = shifted(offsets(scratch), (2 + MAX_ROWS) * _AREA + points * step + used)
-    taps = shifted(starts, points)
-    for index in range(points + in_channels):
-        starts[index] = index * step if index < points else (index - points) * LANES
-    target = floats(out), floats(residual), residual != 0, rectifies
-    covered = TILE // pool
+    tile, halfway, sums = scratch, scratch + _AREA, scratch + 2 * _AREA
+    spread = row_major(sums + TILE_ROWS * _AREA, LANES)
+    filters, pitch, nothing = spread.data + points * step, _filter_pitch(conv), row_major(sums, 0)
     for part in range(members * blocks):
         member, block = divmod(part, blocks)
         if block == 0:
-            weight, tables = (
-                shifted(floats(weights[0]), member * weights[1]),
-                shifted(taps, in_channels),
-            )
-            _transform(filters, group_size, weight, transform, sizes, tables)
-        first = member * inputs[1] + block * in_channels * height * width * LANES
-        for y in range(0, out_height, covered):
-            for x in range(0, out_width, covered):
-                corner = y * pool - top, x * pool - left
-                next_y, next_x = (y, x + covered) if x + covered < out_width else (y + covered, 0)
-                ahead = (next_y * pool - top) * width + next_x * pool - left + span - TILE
+            _spread_filters(conv, of_member(weights, member), filter_transform, points, filters)
+        maps = of_member(inputs, member) + block * in_channels * area * LANES
+        for y in range(0, height, covered):
+            for x in range(0, width, covered):
+                top, left = y * pool - down.padding, x * pool - across.padding
+                next_y, next_x = (y, x + covered) if x + covered < width else (y + covered, 0)
+                ahead = (next_y * pool - down.padding + span - _TILE) * across.inputs
+                ahead += next_x * pool - across.padding + span - _TILE
                 for channel in range(in_channels):
-                    plane = shifted(floats(inputs[0]), first + channel * height * width * LANES)
-                    _prefetch_tile(plane, ahead + (span - TILE) * width, width, TILE)
-                    patch, line = _patch(tile, plane, corner, height, width, span)
-                    _spread_tile(shifted(spread, channel * LANES), step, patch, line, halfway, span)
-                extent = min(covered, out_height - y), min(covered, out_width - x), out_width
-                row, group = 0, filters
+                    plane = maps + channel * area * LANES
+                    _prefetch_tile(plane, ahead, across.inputs, _TILE)
+                    patch, line = _patch(conv, plane, top, left, span, tile)
+                    _spread_tile(spread.data + channel * LANES, step, patch, line, halfway, span)
+                extent, row = (min(covered, height - y), min(covered, width - x)), 0
                 while row < channels:
                     rows = rows_from(row, channels)
-                    steps = in_channels, _vectors(rows * in_channels) * LANES, sums, 0
-                    multiply(rows, sums, spread, (starts, points, taps, in_channels), group, steps)
+                    own = filters + row * in_channels
+                    products = Products(points, in_channels, own, pitch, spread, step, nothing)
+                    multiply(rows, products, sums, LANES)
                     for each in range(rows):
-                        plane_at = (part * channels + row + each) * out_height * out_width
-                        ahead = plane_at + next_y * out_width + next_x
-                        _prefetch_tile(target[0], ahead, out_width, covered)
-                        if residual:
-                            _prefetch_tile(target[1], ahead, out_width, covered)
-                        _gather_tile(tile, shifted(sums, each * points * LANES), halfway, span)
-                        bias = floats(biases[0])[member * biases[1] + row + each]
-                        _finish(target, plane_at + y * out_width + x, tile, extent, pool, bias)
-                    row, group = row + rows, shifted(group, group_size)
+                        first = (part * channels + row + each) * height * width
+                        _prefetch_tile(target.out, first + next_y * width + next_x, width, covered)
+                        if address_of(target.residual):
+                            _prefetch_tile(
+                                target.residual, first + next_y * width + next_x, width, covered
+                            )
+                        _gather_tile(tile, sums + each * points * LANES, halfway, span)
+                        bias = of_member(biases, member)[row + each]
+                        _finish(target, first + y * width + x, width, tile, extent, pool, bias)
+                    row += rows
 
 
-@helper(forceinline=True)
-def _transform(out: Any, step: int, weight: Any, matrix: Any, sizes: Any, tables: Any) -> None:
-    """Transform the filters of each group of channels to [point, channel, input channel]."""
-    in_channels, channels, (points, depth) = sizes[2], sizes[3], matrix.shape
-    row = 0
-    while row < channels:
-        count = rows_from(row, channels) * in_channels
-        vectors, by_tap = _vectors(count), shifted(out, step)  # the next group's room is free
-        for tap in range(depth):
-            tables[tap] = tap * vectors * LANES
-            store(by_tap, ((tap + 1) * vectors - 1) * LANES, splat(0, LANES))
-        for index in range(count):
-            for tap in range(depth):
-                by_tap[tap * vectors * LANES + index] = weight[index * depth + tap]
-        for vector in range(vectors):
-            tables[depth + vector] = vector * LANES
-        places, steps = (shifted(tables, depth), vectors, tables, depth), (depth, 0, out, 0)
-        for point in range(0, points, 4):
-            factors = shifted(floats(matrix.ctypes.data), point * depth)
-            multiply(
-                np.intp(4), shifted(out, point * vectors * LANES), by_tap, places, factors, steps
-            )
-        row += count // in_channels
-        out, weight = by_tap, shifted(weight, count * depth)
+@inline
+def _filter_pitch(conv: LaneConv) -> int:
+    return (ceil_div(conv.channels * conv.in_channels, LANES) | 1) * LANES
 
 
-@helper(forceinline=True)
-def _prefetch_tile(plane: Any, corner: int, line: int, size: int) -> None:
+@inline
+def _spread_filters(
+    conv: LaneConv, weights: Floats, matrix: Floats, points: int, out: Floats
+) -> None:
+    """To [point, channel, input channel]."""
+    taps, pitch, count = conv.down.taps**2, _filter_pitch(conv), conv.channels * conv.in_channels
+    by_tap = row_major(out + points * pitch, pitch)
+    for index in range(pitch):
+        for tap in range(taps):
+            by_tap.data[tap * pitch + index] = weights[index * taps + tap] if index < count else 0
+    for point in range(0, points, 4):
+        products = Products(
+            pitch // LANES, taps, matrix + point * taps, 0, by_tap, LANES, row_major(out, 0)
+        )
+        multiply(4, products, out + point * pitch, LANES)
+
+
+@inline
+def _prefetch_tile(plane: Floats, corner: int, line: int, size: int) -> None:
     for y in range(size):
         for x in range(size):
             fetch(plane, (corner + y * line + x) * LANES)
 
 
-@helper(forceinline=True)
-def _patch(tile: Any, plane: Any, corner: Any, height: int, width: int, span: int) -> Any:
+@inline
+def _patch(
+    conv: LaneConv, plane: Floats, top: int, left: int, span: int, room: Floats
+) -> tuple[Floats, int]:
     """A tile's inputs and the step between their rows; copied if they reach into the padding."""
-    top, left = corner
+    height, width = conv.down.inputs, conv.across.inputs
     if top >= 0 and left >= 0 and top + span <= height and left + span <= width:
-        return shifted(plane, (top * width + left) * LANES), width * LANES
+        return plane + (top * width + left) * LANES, width * LANES
     for y in range(span):
         for x in range(span):
             value = splat(0, LANES)
             if 0 <= top + y < height and 0 <= left + x < width:
                 value = load(plane, ((top + y) * width + left + x) * LANES, LANES)
-            store(tile, (y * span + x) * LANES, value)
-    return tile, span * LANES
+            store(room, (y * span + x) * LANES, value)
+    return room, span * LANES
 
 
-@helper(forceinline=True)
-def _spread_tile(out: Any, step: int, patch: Any, line: int, halfway: Any, span: int) -> None:
+@inline
+def _spread_tile(
+    out: Floats, step: int, patch: Floats, line: int, halfway: Floats, span: int
+) -> None:
     for lane in range(0, span * LANES, _HALF):
-        _spread(shifted(halfway, lane), 8 * LANES, shifted(patch, lane), line, span)
+        _spread(halfway + lane, 8 * LANES, patch + lane, line, span)
     for half in range(2 * span):
         y, lane = half >> 1, (half & 1) * _HALF
-        row = shifted(halfway, y * 8 * LANES + lane)
-        _spread(shifted(out, y * span * step + lane), step, row, np.intp(LANES), span)
+        row = halfway + (y * 8 * LANES + lane)
+        _spread(out + (y * span * step + lane), step, row, LANES, span)
 
 
-@helper(forceinline=True)
-def _spread(out: Any, out_step: int, source: Any, step: int, span: int) -> None:
+@inline
+def _spread(out: Floats, out_step: int, source: Floats, step: int, span: int) -> None:
     """Transform one row or column of inputs."""
     a, b, c = load(source, 0, _HALF), load(source, step, _HALF), load(source, 2 * step, _HALF)
     d, e = load(source, 3 * step, _HALF), load(source, 4 * step, _HALF)
@@ -202,24 +169,26 @@ def _spread(out: Any, out_step: int, source: Any, step: int, span: int) -> None:
         store(out, 7 * out_step, fma(5.25, d - f, h - b))
 
 
-@helper(forceinline=True)
-def _store_signs(out: Any, step: int, index: int, even: Any, point: float, odd: Any) -> None:
+@inline
+def _store_signs(
+    out: Floats, step: int, index: int, even: Vector, point: float, odd: Vector
+) -> None:
     store(out, index * step, fma(point, odd, even))
     store(out, (index + 1) * step, fma(-point, odd, even))
 
 
-@helper(forceinline=True)
-def _gather_tile(tile: Any, sums: Any, halfway: Any, span: int) -> None:
+@inline
+def _gather_tile(tile: Floats, sums: Floats, halfway: Floats, span: int) -> None:
     for lane in range(0, span * LANES, _HALF):
-        _gather(shifted(halfway, lane), 8 * LANES, shifted(sums, lane), span * LANES, span)
-    for half in range(2 * TILE):
+        _gather(halfway + lane, 8 * LANES, sums + lane, span * LANES, span)
+    for half in range(2 * _TILE):
         y, lane = half >> 1, (half & 1) * _HALF
-        row, step = shifted(halfway, y * 8 * LANES + lane), np.intp(LANES)
-        _gather(shifted(tile, y * TILE * LANES + lane), step, row, step, span)
+        row, step = halfway + (y * 8 * LANES + lane), LANES
+        _gather(tile + (y * _TILE * LANES + lane), step, row, step, span)
 
 
-@helper(forceinline=True)
-def _gather(out: Any, out_step: int, source: Any, step: int, span: int) -> None:
+@inline
+def _gather(out: Floats, out_step: int, source: Floats, step: int, span: int) -> None:
     """Turn one row or column of products back into four outputs."""
     first, last = load(source, 0, _HALF), load(source, (span - 1) * step, _HALF)
     (even, odd), (far_even, far_odd) = _signs(source, step, 1), _signs(source, step, 3)
@@ -240,21 +209,22 @@ def _gather(out: Any, out_step: int, source: Any, step: int, span: int) -> None:
     store(out, 3 * out_step, d)
 
 
-@helper(forceinline=True)
-def _signs(source: Any, step: int, index: int) -> Any:
+@inline
+def _signs(source: Floats, step: int, index: int) -> tuple[Vector, Vector]:
     plus, minus = load(source, index * step, _HALF), load(source, (index + 1) * step, _HALF)
     return plus + minus, plus - minus
 
 
-@helper(forceinline=True)
-def _finish(target: Any, at: int, tile: Any, extent: Any, pool: int, bias: Any) -> None:
-    height, width, line = extent
-    for y in range(height):
-        for x in range(width):
-            window = shifted(tile, (y * TILE + x) * pool * LANES)
+@inline
+def _finish(
+    target: Target, at: int, line: int, tile: Floats, size: tuple[int, int], pool: int, bias: float
+) -> None:
+    for y in range(size[0]):
+        for x in range(size[1]):
+            window = tile + (y * _TILE + x) * pool * LANES
             best = load(window, 0, LANES)
             if pool == 2:
-                below = shifted(window, TILE * LANES)
+                below = window + _TILE * LANES
                 best = larger(load(window, LANES, LANES), best)
                 best = larger(larger(load(below, 0, LANES), load(below, LANES, LANES)), best)
             emit(target, (at + y * line + x) * LANES, best + bias)
