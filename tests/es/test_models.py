@@ -108,7 +108,7 @@ def language_model():
 
 
 def test_recurrence_attention_and_tied_weights(same_as_loop):
-    assert same_as_loop(language_model().eval(), torch.randint(11, (9, 5))).evaluator == "batched"
+    assert same_as_loop(language_model().eval(), torch.randint(11, (7, 5))).evaluator == "batched"
 
 
 @pytest.mark.parametrize(

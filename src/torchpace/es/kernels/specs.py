@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torchpace.ops.target import register_bytes
 
-LANES = register_bytes() // 2  # two registers of float32s
+LANES = max(register_bytes() // 2, 16)  # with AVX, two registers of float32s
 WINOGRAD_TILE = 4
 # Besides zero and infinity, with both signs. Exact in binary and near one, so errors stay small.
 WINOGRAD_POINTS = {3: (0.625, 1.5), 5: (1.0, 2.0, 0.5)}
