@@ -5,9 +5,10 @@ import json
 import os
 import resource
 
-from benchmarks.bench_models import ROWS
-from benchmarks.bench_threads import only
+from benchmarks.bench_models import ROWS, row_name
+from benchmarks.choosing import run_only
 from benchmarks.pairs import PYTHON, TORCHPACE, timed_run
+from benchmarks.results import record
 
 WARM_STEPS, COUNTED_STEPS = 4, 4
 
@@ -44,11 +45,15 @@ def main() -> None:
     job = "-m", "benchmarks.bench_allocator", "--measure", "--rows", *options.rows
     stock, ours = (
         map(json.loads, timed_run([*launcher, *job]).stdout.splitlines())
-        for launcher in (PYTHON, [*TORCHPACE, *only("allocator")])
+        for launcher in (PYTHON, [*TORCHPACE, *run_only("allocator")])
     )
     for row, (stock_mb, stock_faults), (mb, faults) in zip(options.rows, stock, ours, strict=True):
-        peak = f"peak {stock_mb} MB -> {mb} MB ({mb / stock_mb - 1:+.0%})"
-        print(f"{row} | {peak} | faults a step {stock_faults} -> {faults}")
+        cells = {
+            "Peak memory, `python`": f"{stock_mb:,} MB",
+            "Peak memory, `run`": f"{mb:,} MB ({mb / stock_mb - 1:+.0%})",
+            "Page faults a step": f"{stock_faults:,} to {faults:,}",
+        }
+        record("allocator", row_name(row), cells)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ import random
 import statistics
 import subprocess
 import sys
-import time
+from functools import partial
 
-from benchmarks.pairs import PEERS_PYTHON, ROOT, interleaved, median_ratio
+from benchmarks.pairs import PEERS_PYTHON, ROOT, interleaved, mean_call_s, median_ratio
+from benchmarks.results import record
 
 if __name__ == "__main__" and sys.argv[1:] != ["--with-peers"]:
     command = [*PEERS_PYTHON, "-m", "benchmarks.bench_batched", "--with-peers"]
@@ -74,10 +75,10 @@ def small_images():
     )
     ours = batched(pipeline)
     return len(images), {
-        "batched": lambda: ours(images),
-        "torchvision": lambda: torch.stack([pipeline(image) for image in images]),
-        "kornia": lambda: kornia_perturbed(images),
-        "OpenCV": lambda: np.stack([opencv_perturbed(image) for image in arrays]),
+        "`batched`": lambda: ours(images),
+        "torchvision, image by image": lambda: torch.stack([pipeline(image) for image in images]),
+        "kornia, on sub-batches": lambda: kornia_perturbed(images),
+        "OpenCV, image by image": lambda: np.stack([opencv_perturbed(image) for image in arrays]),
     }
 
 
@@ -106,35 +107,31 @@ def large_images(hue):
     )
     ours, planar = batched(pipeline), images.contiguous()
     return len(images), {
-        "batched": lambda: ours(images),
-        "batched, planar": lambda: ours(planar),
-        "torchvision v2": lambda: torch.stack([pipeline(image) for image in images]),
+        "`batched`": lambda: ours(images),
+        "`batched`, planar": lambda: ours(planar),
+        "torchvision v2, image by image": lambda: torch.stack(
+            [pipeline(image) for image in images]
+        ),
         "torchvision v2, planar": lambda: torch.stack([pipeline(image) for image in planar]),
         "albumentations": lambda: np.stack([peer(image=image)["image"] for image in arrays]),
     }
 
 
-def seconds(work, least=0.1):
-    calls, started = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - started) < least:
-        work()
-        calls += 1
-    return elapsed / calls
-
-
-def compare(title, count, contenders):
+def compare(table, count, contenders):
     for work in contenders.values():
         work()
-    times = interleaved({name: lambda w=work: seconds(w) for name, work in contenders.items()}, 5)
-    print(f"{title}, batches of {count}")
+    timers = {name: partial(mean_call_s, work, 0.1) for name, work in contenders.items()}
+    times = interleaved(timers, 5)
     for name, each in times.items():
-        rate, ratio = count / statistics.median(each), median_ratio(each, times["batched"])
-        print(f"  {name:<24}{rate:>10,.0f} images/s   batched is {ratio:.1f}x")
+        cells = {"Images/s": f"{count / statistics.median(each):,.0f}"}
+        if name != "`batched`":
+            cells["`batched` is"] = f"{median_ratio(each, times['`batched`']):.1f}x"
+        record(table, name, cells)
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    compare("augmented_list.py's four operations, 28x28", *small_images())
-    compare("crop to 224, flip, jitter, normalise; 375x500 uint8 RGB", *large_images(hue=0.1))
-    compare("the same without hue", *large_images(hue=0))
+    compare("batched-small", *small_images())
+    compare("batched-large", *large_images(hue=0.1))
+    compare("batched-without-hue", *large_images(hue=0))

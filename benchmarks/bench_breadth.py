@@ -13,6 +13,7 @@ import time
 import warnings
 
 from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, interleaved, median_ratio, timed_run
+from benchmarks.results import record
 
 TRACES = ROOT.parent / "shared" / "traces"
 
@@ -110,6 +111,24 @@ ROWS = {
     "diff-small": (reading, "diff", "TraceLens/h100_bert", "TraceLens/vllm_graph"),
     "diff-large": (reading, "diff", "kineto/resnet50_workers0", "kineto/resnet50_workers4"),
 }
+NAMES = {
+    "batched-small": "`batched`, 4 images of 32 px: crop, flip, convert",
+    "batched-large": "`batched`, 48 of 640 px: resize, rotate, blur, erase",
+    "batched-resize": "`batched`, 48 of 480 px, channels-last: resize",
+    "batched-unknown": "`batched`, 64 of 96 px: `RandAugment`",
+    "loader-small": "`DataLoader`, 500 NumPy rows, batch 4",
+    "loader-large": "`DataLoader`, 300,000 rows, batch 512",
+    "loader-noisy-small": "`DataLoader`, 2,000 rows with noise, batch 4 *",
+    "loader-noisy-large": "`DataLoader`, 50,000 rows with noise, batch 256",
+    "es-small": "`EvolutionStrategy`, MLP 17-64-64-6, 20 members *",
+    "es-large": "`EvolutionStrategy`, a transformer layer, 200 members *",
+    "accelerate": "`accelerate`",
+    "watch": "`watch`, an empty block",
+    "view-small": "`view`, a toy trace",
+    "view-large": "`view`, all the public traces",
+    "diff-small": "`diff`, two small traces",
+    "diff-large": "`diff`, two of ResNet-50",
+}
 
 
 def seconds_of(call):
@@ -118,26 +137,25 @@ def seconds_of(call):
     return time.perf_counter() - began
 
 
-def measure(row):
+def measure(table, row):
     warnings.simplefilter("ignore")
     make, *arguments = ROWS[row]
     calls = dict(zip(("ours", "stock"), filter(None, make(*arguments))))
     timers = {name: functools.partial(seconds_of, call) for name, call in calls.items()}
     first_s, *_ = [timer() for timer in timers.values()]
     ours, *stock = interleaved(timers, 3 if first_s > 1 else 7).values()
-    cells = [
-        row,
-        f"first {first_s * 1e3:,.0f} ms",
-        f"later {statistics.median(ours) * 1e3:,.2f} ms",
-    ]
-    print(" | ".join(cells + [f"{median_ratio(times, ours):.2f}x" for times in stock]), flush=True)
+    cells = {"First": f"{first_s:.2f} s", "Later": f"{statistics.median(ours) * 1e3:,.2f} ms"}
+    if stock:
+        cells["Against stock"] = f"{median_ratio(*stock, ours):.2f}x"
+    record(table, NAMES[row], cells)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--here"]:
-        sys.exit(measure(sys.argv[2]))
+        sys.exit(measure(*sys.argv[2:]))
     for row in [word for word in sys.argv[1:] if word != "--cold"] or ROWS:
         with tempfile.TemporaryDirectory() as cache:
             cold = {"NUMBA_CACHE_DIR": cache} if "--cold" in sys.argv else {}
-            command = [*PYTHON, "-m", "benchmarks.bench_breadth", "--here", row]
+            table = "breadth-cold" if cold else "breadth"
+            command = [*PYTHON, "-m", "benchmarks.bench_breadth", "--here", table, row]
             subprocess.run(command, env=os.environ | cold, stderr=subprocess.DEVNULL, check=True)

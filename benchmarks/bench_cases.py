@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.pairs import ROOT, TORCHPACE, timed_run
+from benchmarks.results import record
 
 
 def findings(script):
@@ -15,16 +16,26 @@ def findings(script):
 
 
 def main():
+    slow, healthy, fixed = [], [], []
     for folder in (ROOT / "tests/cases", ROOT / "tests/styles"):
         for name, key in json.loads((folder / "key.json").read_text()).items():
             found = findings(folder / name)
-            is_right = not found if key["healthy"] else bool(found) and found[0][1] in key["lines"]
-            row = f"{name}: {'right' if is_right else 'WRONG'} {found}"
-            if (fixed := folder / name.replace(".py", "_fixed.py")).exists():
-                left = findings(fixed)
-                is_gone = found and found[0][0] not in dict(left)
-                row += f"; fixed: {'gone' if is_gone else 'STILL THERE'} {left}"
-            print(row, flush=True)
+            print(name, found, flush=True)
+            if key["healthy"]:
+                healthy.append(not found)
+            else:
+                slow.append(bool(found) and found[0][1] in key["lines"])
+            if (mended := folder / name.replace(".py", "_fixed.py")).exists():
+                left = findings(mended)
+                print(mended.name, left, flush=True)
+                fixed.append(bool(found) and found[0][0] not in dict(left))
+    rows = {
+        "Slow: the first finding is at a labelled line": slow,
+        "Healthy: there is no finding": healthy,
+        "Fixed: the finding is gone": fixed,
+    }
+    for row, outcomes in rows.items():
+        record("cases", row, {"Right": f"{sum(outcomes)} of {len(outcomes)}"})
 
 
 if __name__ == "__main__":

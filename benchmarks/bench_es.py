@@ -28,9 +28,17 @@ from benchmarks.pairs import (
     median_ratio,
     timed_run,
 )
+from benchmarks.results import record
 from torchpace.machine.cores import available_cores
 
 CORES, ROUNDS = available_cores(), 3
+NAMES = {
+    "student": "`student`: es_distill.py's CNN, batch 256",
+    "mlp": "`mlp`: 784-256-128-10, batch 256",
+    "deep_mlp": "`deep_mlp`: 784-300-300-100-10, batch 128",
+    "colour_residual": "`colour_residual`: two residual blocks, 32 px, batch 128",
+    "policy": "`policy`: 17-64-64-6, batch 100",
+}
 CHUNKS = (2, 4, 8, 16, 50, 200)
 
 
@@ -59,14 +67,8 @@ def compare(workers, task):
     settings = [(contenders.ours, 1), *(best_setting(workers, task, population, p) for p in peers)]
     timers = {s: functools.partial(generation_s, workers, task, population, *s) for s in settings}
     timers[settings[0]]()  # loads the kernels
-    report(f"{task}, {population} members", interleaved(timers, ROUNDS), describe)
-
-
-def describe(setting):
-    contender, processes, *chunk = setting
-    return f"{contender.__name__}, {processes} x {CORES // processes} threads" + "".join(
-        f", chunks of {size}" for size in chunk
-    )
+    cells = zip(("Ours", "Loop", "`vmap`", "EvoTorch"), timed_cells(timers))
+    record("es", NAMES.get(task, f"`{task}`"), {"Members": str(population), **dict(cells)})
 
 
 def compare_script(workers):
@@ -77,27 +79,28 @@ def compare_script(workers):
         os.environ["OMP_NUM_THREADS"] = str(CORES // processes)
         return timed_run([*command, "--generations=1"]).epoch_s / processes
 
-    timers = {"ours": functools.partial(generation_s, workers, "student", 400, contenders.ours, 1)}
-    timers["ours"]()
+    timers = {"Ours": functools.partial(generation_s, workers, "student", 400, contenders.ours, 1)}
+    timers["Ours"]()
     for processes in {1, CORES}:
-        name = f"es_distill.py, {processes} x {CORES // processes} threads"
+        name = f"`es_distill.py --processes {processes}`"
         timers[name] = functools.partial(script_s, processes)
-    report("student, 400 members", interleaved(timers, ROUNDS), str)
+    for name, cell in zip(timers, timed_cells(timers)):
+        record("es-script", name, {"A generation": cell})
     del os.environ["OMP_NUM_THREADS"]
 
 
 def report_memory(worker):
     """In a fresh process, so that its peak is this generation's."""
     seconds, peak_bytes = worker.submit(contenders.large_generation).result()
-    print(f"10 million parameters, 1,000 members: {seconds:.1f} s, {peak_bytes / 1e9:.2f} GB")
+    cells = {"Peak memory": f"{peak_bytes / 1e9:.2f} GB", "A generation": f"{seconds:.1f} s"}
+    record("es-memory", "10 million parameters, 1,000 members, batch 16", cells)
 
 
-def report(title, times, name):
-    print(title)
-    ours = next(iter(times.values()))
-    for setting, seconds in times.items():
-        figures = f"{statistics.median(seconds):8.3f} s {median_ratio(seconds, ours):6.1f}x"
-        print(f"  {name(setting):<40}{figures}", flush=True)
+def timed_cells(timers):
+    """The first timer is ours."""
+    ours, *peers = interleaved(timers, ROUNDS).values()
+    cells = [f"{statistics.median(each):.3g} s ({median_ratio(each, ours):.1f}x)" for each in peers]
+    return [f"{statistics.median(ours):.3g} s", *cells]
 
 
 def main():

@@ -14,6 +14,7 @@ import torchpace
 from benchmarks import es_contenders
 from benchmarks.es_tasks import TASKS
 from benchmarks.pairs import interleaved, median_ratio
+from benchmarks.results import record
 
 
 def augmenting(count, side, crop):
@@ -22,7 +23,7 @@ def augmenting(count, side, crop):
     transform = v2.Compose([*moves, v2.ToDtype(torch.float32, True)])
     return {
         "ours": functools.partial(torchpace.batched(transform), images),
-        "loop": lambda: torch.stack([transform(image) for image in images]),
+        "Against the loop": lambda: torch.stack([transform(image) for image in images]),
     }
 
 
@@ -37,8 +38,8 @@ def evolving(name):
     population = TASKS[name]().population
     return {
         "ours": es_contenders.ours(task(), population),
-        "loop": es_contenders.loop(task(), population),
-        "vmap": es_contenders.vmap(task(), population, population // 2),
+        "Against the loop": es_contenders.loop(task(), population),
+        "Against `vmap`": es_contenders.vmap(task(), population, population // 2),
     }
 
 
@@ -46,6 +47,14 @@ ROWS = {
     "batched-32": (augmenting, 512, 32, v2.RandomCrop(32, 4)),
     "batched-224": (augmenting, 256, 256, v2.RandomResizedCrop(224)),
     **{f"es-{name}": (evolving, name) for name in ("student", "mlp", "residual", "transformer")},
+}
+NAMES = {
+    "batched-32": "`batched`, 512 images of 32 px: crop, flip, jitter",
+    "batched-224": "`batched`, 256 images to 224 px: resized crop, flip, jitter",
+    "es-student": "`EvolutionStrategy`, `student`, 400 members",
+    "es-mlp": "`EvolutionStrategy`, `mlp`, 400 members",
+    "es-residual": "`EvolutionStrategy`, `residual`, 16 members",
+    "es-transformer": "`EvolutionStrategy`, `transformer`, 100 members",
 }
 
 
@@ -65,8 +74,10 @@ def main():
         timers = {n: functools.partial(seconds_of, call) for n, call in make(*arguments).items()}
         times = {name: each[1:] for name, each in interleaved(timers, 6).items()}
         ours = times.pop("ours")
-        cells = [f"{name} {median_ratio(each, ours):.2f}x" for name, each in times.items()]
-        print(" | ".join([row, f"{statistics.median(ours) * 1e3:.1f} ms", *cells]), flush=True)
+        ratios = {name: f"{median_ratio(each, ours):.2f}x" for name, each in times.items()}
+        record(
+            "gpu-library", NAMES[row], {"Ours": f"{statistics.median(ours) * 1e3:.1f} ms", **ratios}
+        )
 
 
 if __name__ == "__main__":

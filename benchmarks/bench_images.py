@@ -4,7 +4,6 @@
 """
 
 import argparse
-import contextlib
 import statistics
 import time
 
@@ -12,10 +11,9 @@ import torch
 import torchvision.transforms as v1
 from torchvision.transforms import v2
 
+from benchmarks.choosing import installed
 from benchmarks.pairs import compare_workload, interleaved, median_ratio
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.log import SpeedupLog
-from torchpace.speedups.engine.registry import load
+from benchmarks.results import record
 
 
 def transforms(T, size):
@@ -46,11 +44,7 @@ def transforms(T, size):
 
 
 def microseconds(transform, image, calls, speedups=()):
-    with contextlib.ExitStack() as undo:
-        for name in speedups:
-            speedup = Speedup(name, SpeedupLog())
-            undo.enter_context(speedup.undo)
-            load(name).install(speedup)
+    with installed(*speedups):
         torch.manual_seed(0)
         transform(image)
         started = time.perf_counter()
@@ -69,7 +63,7 @@ def compare_call(transform, image, calls):
         rounds=3,
     )
     stock, fast = map(statistics.median, times.values())
-    return f"{stock:.0f} -> {fast:.0f} ({median_ratio(*times.values()):.1f}x)"
+    return f"{stock:.0f} → {fast:.0f} ({median_ratio(*times.values()):.1f}x)"
 
 
 def compare_calls():
@@ -77,22 +71,22 @@ def compare_calls():
     rows = {}
     for shape, calls in ((1, 28, 28), 100), ((3, 224, 224), 8):
         tensor = torch.rand(shape)
-        for T in v1, v2:
+        for version, T in ("v1", v1), ("v2", v2):
+            column = f"{'x'.join(map(str, shape))}, {version}"
             for name, (transform, takes_pil) in transforms(T, shape[1]).items():
                 image = v1.functional.to_pil_image(tensor) if takes_pil else tensor
-                rows.setdefault(name, []).append(compare_call(transform, image, calls))
-    print("microseconds a call | 1x28x28 v1 | 1x28x28 v2 | 3x224x224 v1 | 3x224x224 v2")
+                rows.setdefault(name, {})[column] = compare_call(transform, image, calls)
     for name, cells in rows.items():
-        print(" | ".join([name, *cells]))
+        record("image-calls", name, cells)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["calls", "workload"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--epochs", default="2")
+    parser.add_argument("--epochs", default="1")
     args = parser.parse_args()
     if args.part != "workload":
         compare_calls()
     if args.part != "calls":
-        compare_workload("augmented_list.py", "--epochs", args.epochs, rounds=args.rounds)
+        compare_workload("images", "augmented_list.py", "--epochs", args.epochs, rounds=args.rounds)

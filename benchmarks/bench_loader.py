@@ -22,6 +22,7 @@ from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler
 import torchpace
 from benchmarks.bench_transfer import start_workers
 from benchmarks.pairs import PYTHON, interleaved, median_ratio
+from benchmarks.results import record
 from torchpace.machine.cores import available_cores
 
 
@@ -83,13 +84,15 @@ def compare(
     epochs = interleaved({name: partial(epoch_s, one) for name, one in loaders.items()}, 1 + rounds)
     later = {name: statistics.median(times[1:]) for name, times in epochs.items()}
     best = min(counts, key=later.__getitem__)
-    stock = ", ".join(f"{count}: {later[count]:.3f} s" for count in counts)
-    print(
-        f"{label} | torch by workers {stock} | ours {later['ours']:.3f} s, {ours.plan} | "
-        f"{median_ratio(epochs[best][1:], epochs['ours'][1:]):.2f}x | first epoch "
-        f"{min(epochs[count][0] for count in counts):.3f} s -> {epochs['ours'][0]:.3f} s",
-        flush=True,
-    )
+    first_s = min(epochs[count][0] for count in counts)
+    cells = {
+        "torch's best epoch": f"{later[best]:.3f} s, {best or 'no'} workers",
+        "Ours": f"{later['ours']:.3f} s",
+        "Ratio": f"{median_ratio(epochs[best][1:], epochs['ours'][1:]):.2f}x",
+        "First epoch: torch, ours": f"{first_s:.2f} s, {epochs['ours'][0]:.2f} s",
+    }
+    print(ours.plan)
+    record("loader", label + (f', `workers="{workers}"`' if workers else ""), cells)
 
 
 def fashion(counts: list[int], rounds: int) -> None:
@@ -97,9 +100,8 @@ def fashion(counts: list[int], rounds: int) -> None:
     shaken = T.Compose([T.Resize(28), T.ToTensor(), shake, T.Normalize([0.286], [0.353])])
     dataset = torchvision.datasets.FashionMNIST("data", transform=shaken)
     sampler = SubsetRandomSampler(torch.randperm(len(dataset)).tolist())
-    compare(
-        "Fashion-MNIST", dataset, counts, rounds, batch_size=128, sampler=sampler, drop_last=True
-    )
+    label = "Fashion-MNIST: flip, crop, normalise"
+    compare(label, dataset, counts, rounds, batch_size=128, sampler=sampler, drop_last=True)
 
 
 def jpeg(counts: list[int], rounds: int) -> None:
@@ -115,34 +117,29 @@ def jpeg(counts: list[int], rounds: int) -> None:
             Image.fromarray(mosaic.reshape(168, 224, 3)).resize((500, 375)).save(path, quality=92)
         transform = T.Compose([crop, T.Normalize([0.5] * 3, [0.25] * 3)])
         dataset = torchvision.datasets.ImageFolder(folder, transform)
-        compare("512 JPEGs", dataset, counts, rounds, batch_size=32, shuffle=True)
+        label = "512 JPEGs of 500x375: resized crop to 224, flip, normalise"
+        compare(label, dataset, counts, rounds, batch_size=32, shuffle=True)
 
 
 def python(counts: list[int], rounds: int) -> None:
-    compare("pure Python", Tokenised(8_000), counts, rounds, "auto", batch_size=64, shuffle=True)
+    label = "8,000 sentences, hashed in pure Python"
+    compare(label, Tokenised(8_000), counts, rounds, "auto", batch_size=64, shuffle=True)
 
 
 def cheap(counts: list[int], rounds: int) -> None:
-    compare("a list of rows", Rows(50_000), counts, rounds, batch_size=64, shuffle=True)
+    compare("50,000 rows from a list", Rows(50_000), counts, rounds, batch_size=64, shuffle=True)
 
 
 def waiting(counts: list[int], rounds: int) -> None:
     dataset = Rows(4_096, wait_s=0.002)
-    compare(
-        "2 ms of waiting a sample",
-        dataset,
-        [8, 16, 32],
-        rounds,
-        "auto",
-        batch_size=16,
-        shuffle=True,
-    )
+    label = "4,096 samples that each wait 2 ms"
+    compare(label, dataset, [8, 16, 32], rounds, "auto", batch_size=16, shuffle=True)
 
 
 def long_list(counts: list[int], rounds: int) -> None:
     for items in (100, 240_000, 2_400_000):
         figures = start_workers(PYTHON, "--ours", "--items", str(items), "--side", "14")
-        print(f"{items:,} tensors of 784 bytes, 2 spawned workers | {figures}", flush=True)
+        record("long-list", f"{items:,}", figures.cells())
 
 
 def main() -> None:

@@ -11,22 +11,43 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
 import psutil
 
-from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, interleaved, median_ratio
+from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, interleaved, mean_call_s, median_ratio
+from benchmarks.results import record
 
 MODELS = ["mlp", "wide-mlp", "lenet", "vgg11", "mobilenet", "unet"]
 MODELS += ["transformer", "seq2seq", "tagger", "recommender"]
 ROWS = [f"{model}:{batch}" for model in MODELS for batch in (8, 128)]
 AWKWARD = ["dqn:32", "ragged:16", "inference:1", "lenet:1", "resnet18:1"]  # `--rows awkward`
+NAMES = {
+    "mlp": "MLP 784-512-512-10",
+    "wide-mlp": "MLP 784-5120-5120-10",
+    "lenet": "LeNet",
+    "vgg11": "VGG-11",
+    "mobilenet": "MobileNetV3-small",
+    "unet": "U-Net",
+    "transformer": "Transformer encoder",
+    "seq2seq": "GRU seq2seq",
+    "tagger": "LSTM tagger",
+    "recommender": "Embedding recommender",
+    "dqn": "DQN",
+    "ragged": "`Conv1d` on a new length every step",
+    "inference": "LeNet, inference",
+    "resnet18": "ResNet-18 at 224 px",
+}
 SERVE = ["-m", "benchmarks.bench_models", "--serve"]
 CONTENDERS = {
     "python": [*PYTHON, *SERVE, "eager"],
     "ours": [*TORCHPACE, "run", *SERVE, "eager"],
     "compile": [*PYTHON, *SERVE, "compiled"],
 }
+
+
+def row_name(row: str) -> str:
+    model, batch = row.split(":")
+    return f"{NAMES[model]}, batch {batch}"
 
 
 def serve(compiled: bool, device: str) -> None:
@@ -42,11 +63,7 @@ def serve(compiled: bool, device: str) -> None:
 
     for line in sys.stdin:
         row, seconds = line.split()
-        step, steps, started = step_of(row), 0, time.perf_counter()
-        while not steps or time.perf_counter() - started < float(seconds):
-            step()
-            steps += 1
-        print((time.perf_counter() - started) / steps, flush=True)
+        print(mean_call_s(step_of(row), float(seconds)), flush=True)
 
 
 class Contender:
@@ -79,11 +96,12 @@ class Contender:
         self.process.communicate()
 
 
+def table_of(name: str, options: argparse.Namespace) -> str:
+    return name if options.device == "cpu" else f"{name}-{options.device}"
+
+
 def compare(row: str, contenders: dict[str, Contender], options: argparse.Namespace) -> dict:
     first_s = {name: contender.step_s(row, 0) for name, contender in contenders.items()}
-    for name, contender in contenders.items():
-        # Our kernels load once stock code has done a fixed amount of their work.
-        contender.step_s(row, options.warm_up if name == "ours" else 0)
     timers = {
         name: functools.partial(contender.step_s, row, options.seconds)
         for name, contender in contenders.items()
@@ -91,11 +109,19 @@ def compare(row: str, contenders: dict[str, Contender], options: argparse.Namesp
     times = interleaved(timers, options.rounds)
     stock = times.pop("python")
     ratios = {name: median_ratio(stock, steps) for name, steps in times.items()}
-    cells = [row, f"python {statistics.median(stock) * 1e3:.1f} ms"]
-    cells += [f"{name} {ratio:.2f}x" for name, ratio in ratios.items()]
-    if "compile" in times:
-        cells.append(f"compiled in {first_s['compile'] - first_s['python']:.0f} s")
-    print(" | ".join(cells), flush=True)
+    if "ours" in ratios:
+        cells = {
+            "`python`": f"{statistics.median(stock) * 1e3:.1f} ms",
+            "`run`": f"{ratios['ours']:.2f}x",
+        }
+        table = "awkward" if options.rows == AWKWARD else "models"
+        record(table_of(table, options), row_name(row), cells)
+    if "compile" in ratios:
+        cells = {
+            "`torch.compile`": f"{ratios['compile']:.2f}x",
+            "Compile time": f"{first_s['compile'] - first_s['python']:.0f} s",
+        }
+        record(table_of("compile", options), row_name(row), cells)
     return ratios
 
 
@@ -105,7 +131,6 @@ def main() -> None:
     parser.add_argument("--against", nargs="+", choices=["ours", "compile"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15, help="of steps, in each round")
-    parser.add_argument("--warm-up", type=float, default=5.0, help="seconds, for each row")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--serve", choices=["eager", "compiled"], help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -121,10 +146,11 @@ def main() -> None:
             for name, command in commands.items()
         }
         results = [compare(row, contenders, options) for row in options.rows]
-    for name in names:
-        ratios = [result[name] for result in results]
-        print(f"{name}: geometric mean {statistics.geometric_mean(ratios):.2f}x", end=", ")
-        print(f"least {min(ratios):.2f}x")
+    means = {"ours": ("models", "`run`"), "compile": ("compile", "`torch.compile`")}
+    for name in names if options.rows == ROWS else ():
+        table, column = means[name]
+        mean = statistics.geometric_mean(result[name] for result in results)
+        record(table_of(table, options), "Geometric mean", {column: f"{mean:.2f}x"})
 
 
 if __name__ == "__main__":

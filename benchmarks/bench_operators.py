@@ -18,7 +18,7 @@ def main() -> None:
         "resnet": ("resnet_small_images.py", "--images", options.images),
     }
     for row in options.rows or jobs:
-        compare_workload(*jobs[row], rounds=options.rounds)
+        compare_workload("workloads", *jobs[row], rounds=options.rounds)
 
 
 if __name__ == "__main__":

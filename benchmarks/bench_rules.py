@@ -5,6 +5,7 @@ import sys
 
 from benchmarks.mistakes import ON_A_GPU
 from benchmarks.pairs import PYTHON, ROOT, timed_run
+from benchmarks.results import record
 
 
 def main():
@@ -14,13 +15,20 @@ def main():
     trials = [f"{rule}:{variant}" for rule in rules for variant in ("slow", "near", "fixed")]
     lines = timed_run([*PYTHON, "-m", "benchmarks.mistakes.trial", *trials]).stdout.splitlines()
     results = {(each["rule"], each["variant"]): each for each in map(json.loads, lines)}
-    print("| Rule | Named at its line | Near miss | After the advice | Before | After |")
     for rule in rules:
         slow, near, fixed = (results[rule, variant] for variant in ("slow", "near", "fixed"))
-        cells = [rule, "yes" if slow["at_line"] else "NO"]
-        cells += ["NAMED" if rule in each["found"] else "silent" for each in (near, fixed)]
-        cells += [f"{each['figure']:.3g} {each['unit']}" for each in (slow, fixed)]
-        print(f"| {' | '.join(cells)} |")
+        checks = {
+            "not named at its line": not slow["at_line"],
+            "named on the near miss": rule in near["found"],
+            "named after the advice": rule in fixed["found"],
+        }
+        cells = {
+            "With the mistake": f"{slow['figure']:.3g} {slow['unit']}",
+            "After the advice": f"{fixed['figure']:.3g} {fixed['unit']}",
+        }
+        if faults := [fault for fault, has_happened in checks.items() if has_happened]:
+            cells["Wrong"] = "; ".join(faults)
+        record("gpu-rules" if rule in ON_A_GPU else "rules", rule, cells)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import sys
 
 from benchmarks import bench_breadth
 from benchmarks.pairs import PYTHON, interleaved, median_ratio
+from benchmarks.results import record
 
 ROUNDS = 3
 
@@ -33,23 +34,25 @@ def tokenising():
     return [lambda loader=loader: sum(1 for _ in loader) for loader in loaders]
 
 
-ROWS = {
-    "batched": (bench_breadth.augmenting, 1024, 96, _usual),
-    "es-student": (bench_breadth.evolving, "student", 128),
-    "es-mlp": (bench_breadth.evolving, "mlp", 256),
-    "loader-python": (tokenising,),
+CALLS = {
+    "`batched`, 1,024 images of 96 px": (bench_breadth.augmenting, 1024, 96, _usual),
+    "`EvolutionStrategy`, `student`, 128 members": (bench_breadth.evolving, "student", 128),
+    "`EvolutionStrategy`, `mlp`, 256 members": (bench_breadth.evolving, "mlp", 256),
+    "`DataLoader`, 8,000 samples of pure Python": (tokenising,),
 }
 
 
 def measure(cores):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    for row, (make, *arguments) in ROWS.items():
+    cells = {}
+    for column, (make, *arguments) in CALLS.items():
         calls = dict(zip(("ours", "stock"), make(*arguments)))
         timers = {n: functools.partial(bench_breadth.seconds_of, call) for n, call in calls.items()}
         ours, stock = (times[1:] for times in interleaved(timers, 1 + ROUNDS).values())
-        medians = [f"{statistics.median(times) * 1e3:,.1f} ms" for times in (stock, ours)]
-        gain = median_ratio(stock, ours)
-        print(f"{row} | {cores} cores | {' -> '.join(medians)} | {gain:.2f}x", flush=True)
+        cells[column] = (
+            f"{statistics.median(ours) * 1e3:,.1f} ms ({median_ratio(stock, ours):.2f}x)"
+        )
+    record("scaling", str(cores), cells)
 
 
 if __name__ == "__main__":

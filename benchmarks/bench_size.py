@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.pairs import ROOT, TORCHPACE
+from benchmarks.results import record
 from torchpace.probe import recorder, timeline
 from torchpace.recording.schema import OPTIMIZER
 from torchpace.runner.launch_log import LaunchLog
@@ -54,28 +55,30 @@ def viewed(folder):
     files = [path for path in folder.rglob("*") if path.is_file() and path.suffix != ".html"]
     stored = sum(path.stat().st_size for path in files)
     page = folder.with_suffix(".html")
-    return (
-        f"{stored / 1e6:.2f} MB on disk; view {cost('view', '--no-open', '--html', page, folder)}"
-    )
+    return {
+        "On disk": f"{stored / 1e6:.2f} MB",
+        "`view`": cost("view", "--no-open", "--html", page, folder),
+    }
 
 
-def watched(scratch, source, count):
+def watched(scratch, source, count, unit):
     script, out = scratch / "job.py", scratch / str(count)
     script.write_text(source)
     began = time.perf_counter()
     command = [*TORCHPACE, "why", "--out", out, script, str(count)]
     said = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    print(f"{count:,}: why {time.perf_counter() - began:.1f} s; {viewed(out)}; {said}", flush=True)
+    took = "; ".join(filter(None, [f"{time.perf_counter() - began:.1f} s", said]))
+    record("size", f"{count:,} {unit}", {**viewed(out), "The script under `why`": took})
 
 
 def steps(scratch):
     for count in (100_000, 1_000_000):
-        watched(scratch, STEPS, count)
+        watched(scratch, STEPS, count, "steps")
 
 
 def processes(scratch):
     for count in (8, 64):
-        watched(scratch, PROCESSES, count)
+        watched(scratch, PROCESSES, count, "processes")
 
 
 def days(scratch):
@@ -102,7 +105,7 @@ def days(scratch):
                 probe.flush()
             probe.finish()
         log.close(0)
-        print(f"{length} days: {viewed(log.folder)}", flush=True)
+        record("size", f"{length} days", viewed(log.folder))
 
 
 def ranks(scratch):
@@ -116,12 +119,11 @@ def ranks(scratch):
             trace = traces[rank % len(traces)]
             trace["distributedInfo"] = {"backend": "nccl", "rank": rank, "world_size": count}
             (folder / f"rank{rank}.pt.trace.json").write_text(json.dumps(trace))
-        print(f"{count} ranks: {viewed(folder)}", flush=True)
+        record("size", f"Traces of {count} ranks", viewed(folder))
 
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (steps, days, processes, ranks)}
     for name in sys.argv[1:] or parts:
-        print(name)
         with tempfile.TemporaryDirectory() as folder:
             parts[name](Path(folder))

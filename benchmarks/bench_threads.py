@@ -4,7 +4,7 @@ import argparse
 import subprocess
 
 from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, WORKLOADS, compare_workload
-from torchpace.speedups.engine.registry import speedup_names
+from benchmarks.results import record
 
 ROWS = ["births", "churn", "churn-alone", "churn-2", "budget"]
 
@@ -27,10 +27,6 @@ print((ids[-1] - ids[9]) / 20 - 1)
 """
 
 
-def only(name: str) -> list[str]:
-    return ["run", "--off", ",".join(set(speedup_names()) - {name})]
-
-
 def births_a_step(*launcher: str) -> str:
     """Linux numbers threads in sequence, so gaps count births; other programs' count too."""
     command = [*launcher, *PYTHON, "-c", COUNT_BIRTHS, str(WORKLOADS / "thread_churn.py")]
@@ -47,19 +43,18 @@ def main() -> None:
     options = parser.parse_args()
     churn = "thread_churn.py", "--steps", options.steps
     jobs = {
-        "churn": (churn, ["run"]),
-        "churn-alone": (churn, only("lasting-threads")),
-        "churn-2": ((*churn, "--threads", "2"), ["run"]),
-        "budget": (("es_distill.py", "--pairs", options.pairs), only("thread-budget")),
+        "churn": (churn, ""),
+        "churn-alone": (churn, "lasting-threads"),
+        "churn-2": ((*churn, "--threads", "2"), ""),
+        "budget": (("es_distill.py", "--pairs", options.pairs), "thread-budget"),
     }
     for row in options.rows:
-        print(f"{row}: ", end="", flush=True)
         if row == "births":
-            print(
-                f"{births_a_step()} -> {births_a_step(*TORCHPACE, 'run', '--')} new threads a step"
-            )
+            cells = {"`python`": births_a_step(), "`run`": births_a_step(*TORCHPACE, "run", "--")}
+            record("thread-births", "`thread_churn.py`", cells)
         else:
-            compare_workload(*jobs[row][0], verb=jobs[row][1], rounds=options.rounds)
+            job, alone = jobs[row]
+            compare_workload("threads", *job, alone=alone, rounds=options.rounds)
 
 
 if __name__ == "__main__":

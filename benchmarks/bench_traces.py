@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.pairs import PEERS_PYTHON, ROOT, TORCHPACE, interleaved, median_ratio
+from benchmarks.results import record
 
 PUBLIC = ROOT.parent / "shared" / "traces"
 LARGEST = PUBLIC / "HolisticTraceAnalysis" / "v100_nccl_memory" / "rank1.pt.trace.json.gz"
@@ -112,28 +113,28 @@ def ours(trace: Path, option: str = "--json") -> list[str]:
     return [*TORCHPACE, "view", str(trace), option, str(OUTPUT), "--no-open"]
 
 
-def versus(peer: str, script: str, trace: Path, rounds: int) -> None:
+def versus(peer: str, script: str, row: str, trace: Path, rounds: int) -> None:
     commands = {peer: [*PEERS_PYTHON, "-c", script, str(trace)], "ours": ours(trace)}
     megabytes = [run(command, watch_memory=True) for command in commands.values()]
     timed = {name: functools.partial(run, command) for name, command in commands.items()}
     theirs, own = interleaved(timed, rounds).values()
-    print(
-        f"{trace.name} ({trace.stat().st_size / 1e6:.0f} MB)"
-        f" | {peer} {statistics.median(theirs):.2f} s, {megabytes[0]:.0f} MB"
-        f" | ours {statistics.median(own):.2f} s, {megabytes[1]:.0f} MB"
-        f" | {median_ratio(theirs, own):.1f}x, {megabytes[1] / megabytes[0]:.2f} of the memory",
-        flush=True,
-    )
+    cells = {
+        "Peer": peer,
+        "The peer's cost": f"{statistics.median(theirs):.1f} s, {megabytes[0]:,.0f} MB",
+        "Ours": f"{statistics.median(own):.2f} s, {megabytes[1]:,.0f} MB",
+        "Ratio": f"{median_ratio(theirs, own):.1f}x",
+    }
+    record("traces", row, cells)
 
 
 def scale() -> None:
     for copies in (4, 38):
         trace = repeated(LARGEST, copies)
-        cells = [f"{trace.stat().st_size / 1e6:.0f} MB"]
+        cells = {}
         for option in ("--json", "--html"):
             megabytes = run(ours(trace, option), watch_memory=True)
-            cells.append(f"{option} {run(ours(trace, option)):.2f} s, {megabytes:.0f} MB")
-        print(" | ".join(cells), flush=True)
+            cells[f"`{option}`"] = f"{run(ours(trace, option)):.1f} s, {megabytes:.0f} MB"
+        record("large-traces", f"{trace.stat().st_size / 1e6:,.0f} MB", cells)
 
 
 def timeline() -> None:
@@ -148,10 +149,12 @@ def timeline() -> None:
         page.wait_for_selector("#panels[aria-busy=false]")
         opened_s = time.perf_counter() - started
         count, frames_ms = page.evaluate(ZOOM_IN)
-    print(
-        f"timeline of {count:,} spans | opens in {opened_s:.1f} s | a frame takes"
-        f" {statistics.median(frames_ms):.0f} ms, at worst {max(frames_ms):.0f} ms"
-    )
+    cells = {
+        "Opens in": f"{opened_s:.1f} s",
+        "A frame": f"{statistics.median(frames_ms):.0f} ms",
+        "The worst frame": f"{max(frames_ms):.0f} ms",
+    }
+    record("timeline", f"{count / 1e6:.1f} million", cells)
 
 
 def main() -> None:
@@ -162,10 +165,16 @@ def main() -> None:
     MADE.mkdir(parents=True, exist_ok=True)
     plugin = functools.partial(versus, "torch-tb-profiler", PLUGIN, rounds=options.rounds)
     cases = {
-        "cpu": lambda: plugin(cpu_trace()),
-        "gpu": lambda: plugin(repeated(LARGEST, 2)),
-        "old": lambda: plugin(repeated(OLD, 3)),
-        "hta": lambda: versus("Holistic Trace Analysis", HTA, LARGEST, options.rounds),
+        "cpu": lambda: plugin("ResNet-18 on the CPU, with stacks; 169 MB", cpu_trace()),
+        "gpu": lambda: plugin("V100 with NCCL, twice over; 108 MB", repeated(LARGEST, 2)),
+        "old": lambda: plugin("V100, PyTorch 1.9, three times over; 106 MB", repeated(OLD, 3)),
+        "hta": lambda: versus(
+            "Holistic Trace Analysis",
+            HTA,
+            "V100 with NCCL, gzipped; 54 MB unpacked",
+            LARGEST,
+            options.rounds,
+        ),
         "scale": scale,
         "timeline": timeline,
     }

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.pairs import TORCHPACE, interleaved, timed_run
+from benchmarks.results import record
 
 
 class Start(NamedTuple):
@@ -15,11 +16,12 @@ class Start(NamedTuple):
     dataset_mb: float
     job_mb: float
 
-    def __str__(self) -> str:
-        return (
-            f"first batch {self.first_batch_s:.2f} s | dataset {self.dataset_mb:,.0f} MB | "
-            f"whole job {self.job_mb:,.0f} MB"
-        )
+    def cells(self) -> dict[str, str]:
+        return {
+            "First batch": f"{self.first_batch_s:.1f} s",
+            "The list before loading": f"{self.dataset_mb:,.0f} MB",
+            "Whole job": f"{self.job_mb:,.0f} MB",
+        }
 
 
 def start_workers(launcher: Sequence[str], *arguments: str) -> Start:
@@ -34,14 +36,11 @@ def main() -> None:
     start = partial(start_workers, [*TORCHPACE, "run"])
     whole = "--items", "240000", "--file", "data/pairs.pt"
     starts = interleaved(
-        {"100 items": partial(start, "--items", "100"), "240,000 items": partial(start, *whole)},
+        {"100": partial(start, "--items", "100"), "240,000": partial(start, *whole)},
         args.rounds,
     )
     for label, runs in starts.items():
-        print(f"{label}, 2 workers | {Start(*map(statistics.median, zip(*runs)))}")
-    small, large = starts.values()
-    later_s = statistics.median(b.first_batch_s - a.first_batch_s for a, b in zip(small, large))
-    print(f"the first batch comes {later_s:.2f} s later")
+        record("transfer", label, Start(*map(statistics.median, zip(*runs))).cells())
 
 
 if __name__ == "__main__":

@@ -3,12 +3,11 @@
 python -m benchmarks tune [WORKLOAD...] [--parts tune,runs,peer] [--budget S] [--rounds N]
 python -m benchmarks tune --null 20
 
-Each part keeps its result under build/tune, so the parts can be run one at a time.
+Plans are kept under build/tune, so the parts can be run one at a time.
 """
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,9 +19,11 @@ from benchmarks.pairs import (
     ROOT,
     TORCHPACE,
     WORKLOADS,
+    before_and_after,
     in_turns,
     median_ratio,
 )
+from benchmarks.results import record
 from torchpace.runner.command import parse_command
 from torchpace.tune.change import Candidate
 from torchpace.tune.changes.threads import Threads
@@ -62,12 +63,16 @@ def tune(name, budget, window):
     options += ["--plan", str(KEPT / f"{name}.toml"), "--json", str(KEPT / f"{name}.json")]
     command = [*TORCHPACE, "tune", *options, str(WORKLOADS / f"{name}.py")]
     subprocess.run(command, cwd=ROOT, check=True)
+    speedup = json.loads((KEPT / f"{name}.json").read_text(encoding="utf-8"))["tuning"]["speedup"]
+    gain = f"{speedup:.2f}x" if speedup else "no final trials"
+    record("tune-trials", f"`{name}.py`", {"Against `python`": gain})
 
 
 def whole_runs(name, rounds):
     plan, script = KEPT / f"{name}.toml", str(WORKLOADS / f"{name}.py")
     arguments = planned = WHOLE_RUNS[name]
-    sizes = [change.to for change in read_plan(plan).changes if change.name == "batch-size"]
+    changes = read_plan(plan).changes
+    sizes = [change.to for change in changes if change.name == "batch-size"]
     if name == "batch_size" and sizes:  # the same samples
         planned = ["--steps", str(int(arguments[1]) // sizes[0])]
     commands = {
@@ -75,29 +80,26 @@ def whole_runs(name, rounds):
         "plan": [*TORCHPACE, "run", "--plan", str(plan), script, *planned],
     }
     stock, ours = in_turns(commands, rounds).values()
-    figures = {
-        "last epoch": lambda run: run.epoch_s,
-        "all epochs": lambda run: sum(run.epochs_s),
-        "process": lambda run: run.process_s,
+    later_s = ([run.epoch_s for run in runs] for runs in (stock, ours))
+    all_s = ([sum(run.epochs_s) for run in runs] for runs in (stock, ours))
+    process_s = ([run.process_s for run in runs] for runs in (stock, ours))
+    cells = {
+        "The plan adds to `run`": ", ".join(f"`{change.name}`" for change in changes) or "nothing",
+        "All epochs": before_and_after(*all_s),
+        "A later epoch": f"{median_ratio(*later_s):.2f}x",
+        "Whole process": f"{median_ratio(*process_s):.2f}x",
     }
-    gains = {}
-    for label, figure in figures.items():
-        slow, fast = (list(map(figure, runs)) for runs in (stock, ours))
-        gains[label] = median_ratio(slow, fast)
-        medians = f"{statistics.median(slow):.3f} s -> {statistics.median(fast):.3f} s"
-        print(f"{name}: {label} {medians} ({gains[label]:.2f}x)", flush=True)
-    (KEPT / f"{name}.ours").write_text(str(gains["all epochs"]))
+    record("tune", f"`{' '.join([f'{name}.py', *arguments])}`", cells)
 
 
 def peer(name):
-    """Its own figure for what it proved, or 1 if it proved nothing."""
     options = ["--json", "--no-card", "--out", str(KEPT / "peer")]
     job = [*PYTHON, str(WORKLOADS / f"{name}.py")]
     command = [*PEERS_PYTHON, "-m", "train_doctor", "fix", *options, "--", *job]
     found = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE).stdout)
     print(f"train-doctor: {found['headline']}", flush=True)
-    gain = found["proven"]["ratio"]["point"] if found["proven"] else 1
-    (KEPT / f"{name}.peer").write_text(str(gain))
+    gain = f"{found['proven']['ratio']['point']:.2f}x" if found["proven"] else "none"
+    record("train-doctor", f"`{name}.py`", {"The gain that it proves": gain})
 
 
 def null_tunings(count):
@@ -119,6 +121,11 @@ def null_tunings(count):
                 confirmation.run()
             claims += bool(confirmation.tuning("").kept)
             print(f"{claims} of {number + 1} null tunings claim a gain", flush=True)
+    record(
+        "null-tunings",
+        "Four that do nothing",
+        {"Tunings that claim a gain": f"{claims} of {count}"},
+    )
 
 
 def main():
@@ -140,12 +147,6 @@ def main():
             whole_runs(name, args.rounds)
         if "peer" in args.parts:
             peer(name)
-    files = [[KEPT / f"{name}.{who}" for name in WHOLE_RUNS] for who in ("ours", "peer")]
-    if all(file.exists() for row in files for file in row):
-        ours, theirs = (
-            statistics.geometric_mean(float(f.read_text()) for f in row) for row in files
-        )
-        print(f"geometric mean: {ours:.2f}x, train-doctor {theirs:.2f}x, ratio {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -15,11 +15,18 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.pairs import PYTHON, ROOT, TORCHPACE, in_turns, interleaved, median_ratio, timed_run
+from benchmarks.results import record
 from torchpace.analysis.job import Job
 from torchpace.recording.reader import read_recording
 
 SCRIPTS = ROOT / "benchmarks" / "watched"
 TURN_S = 0.1
+PLANTED = {
+    "in_python": "Python",
+    "native_without_the_gil": "Native, releasing the GIL",
+    "native_with_the_gil": "Native, keeping the GIL",
+    "sleeping": "Sleeping",
+}
 
 
 class Endless:
@@ -58,21 +65,26 @@ def overhead(out):
                 stack.callback(os.killpg, job.group, signal.SIGKILL)
             turns = interleaved({name: job.step_s for name, job in jobs.items()}, rounds)
         costs = [median_ratio(turns["why", n], turns["python", n]) - 1 for n in range(copies)]
-        print(
-            f"steps of {1000 * statistics.median(turns['python', 0]):.1f} ms: why costs "
-            f"{statistics.mean(costs):+.1%}, with a standard error of "
-            f"{statistics.stdev(costs) / copies**0.5:.1%}"
-        )
+        cells = {
+            "Step": f"{1000 * statistics.median(turns['python', 0]):.1f} ms",
+            "Cost of `why`": f"{statistics.mean(costs):.1%}",
+            "Standard error": f"{statistics.stdev(costs) / copies**0.5:.1%}",
+        }
+        record("why-cost", "Width {}, batch {}".format(*shape), cells)
 
 
 def accuracy(out):
+    rows = {}
     for step_ms in ("1", "10"):
         done = timed_run([*TORCHPACE, "why", "--out", out, str(SCRIPTS / "planted.py"), step_ms])
         job = Job(read_recording(Path(out)))
         for function, true in json.loads(done.stdout).items():
             inside = job.loop.where(lambda c, name=function: name in [f.function for f in c.stack])
             measured = job.share(inside.seconds)
-            print(f"{step_ms} ms steps, {function}: true {true:.1%}, measured {measured:.1%}")
+            column = f"{step_ms} ms steps: true, measured"
+            rows.setdefault(PLANTED[function], {})[column] = f"{true:.1%}, {measured:.1%}"
+    for row, cells in rows.items():
+        record("why-accuracy", row, cells)
 
 
 def start_up(out):
@@ -88,8 +100,8 @@ def start_up(out):
     for verb in ("run", "why"):
         ours = [run.process_s for run in runs[verb]]
         added_s = statistics.median(a - b for a, b in zip(ours, stock))
-        whole = f"{statistics.median(stock):.2f} s; {median_ratio(ours, stock):.2f}x"
-        print(f"{verb} adds {added_s:.2f} s to a script of one step ({whole})")
+        cells = {"`python`": f"{statistics.median(stock):.2f} s", "Added": f"{added_s:.2f} s"}
+        record("start-up", f"`{verb}`", cells)
 
 
 if __name__ == "__main__":

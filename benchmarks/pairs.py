@@ -16,6 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.choosing import run_only
+from benchmarks.results import record
+
 ROOT = Path(__file__).parent.parent
 WORKLOADS = ROOT / "benchmarks" / "workloads"
 PYTHON = [sys.executable]
@@ -131,16 +134,32 @@ def median_ratio(slow: Sequence[float], fast: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(slow, fast, strict=True))
 
 
+def mean_call_s(call: Callable[[], object], least_s: float) -> float:
+    """Over at least one call, and at least that long."""
+    calls, started = 0, time.perf_counter()
+    while not calls or time.perf_counter() - started < least_s:
+        call()
+        calls += 1
+    return (time.perf_counter() - started) / calls
+
+
+def before_and_after(slow_s: Sequence[float], fast_s: Sequence[float]) -> str:
+    medians = f"{statistics.median(slow_s):.1f} s to {statistics.median(fast_s):.1f} s"
+    return f"{medians}, {median_ratio(slow_s, fast_s):.2f}x"
+
+
 def compare_workload(
-    script: str, *arguments: str, verb: Sequence[str] = ("run",), rounds: int = 3
-) -> dict[str, list[Run]]:
-    """Time a workload under plain `python` and under one of our verbs, and print the row."""
-    job = [str(WORKLOADS / script), *arguments]
-    runs = in_turns({"python": [*PYTHON, *job], "ours": [*TORCHPACE, *verb, *job]}, rounds)
-    cells = [" ".join([script, *arguments])]
-    for label, figure in (("epoch", "epoch_s"), ("process", "process_s")):
-        stock, ours = ([getattr(run, figure) for run in side] for side in runs.values())
-        medians = f"{statistics.median(stock):.3f} s -> {statistics.median(ours):.3f} s"
-        cells.append(f"{label} {medians} ({median_ratio(stock, ours):.2f}x)")
-    print(" | ".join(cells), flush=True)
-    return runs
+    table: str, script: str, *arguments: str, alone: str = "", rounds: int = 3
+) -> None:
+    """Record a workload under `python` and under `run`, with every speed-up or one `alone`."""
+    job, verb = [str(WORKLOADS / script), *arguments], run_only(alone) if alone else ["run"]
+    runs = in_turns({"python": [*PYTHON, *job], "ours": [*TORCHPACE, *verb, *job]}, rounds).values()
+    stock, ours = ([run.epoch_s for run in side] for side in runs)
+    cells = {
+        "Epoch, `python`": f"{statistics.median(stock):.3g} s",
+        "Epoch, `run`": f"{statistics.median(ours):.3g} s",
+        "Speed-up": f"{median_ratio(stock, ours):.2f}x",
+        "Whole process": before_and_after(*([run.process_s for run in side] for side in runs)),
+    }
+    row = f"`{' '.join([script, *arguments])}`" + (f", `{alone}` alone" if alone else "")
+    record(table, row, cells)

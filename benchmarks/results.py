@@ -56,5 +56,10 @@ def _table(figures: list[Figure], first_heading: str) -> str:
     values = {(figure.row, figure.column): figure.value for figure in figures}
     lines = [[first_heading, *columns], ["---"] * (1 + len(columns))]
     lines += [[row, *(values.get((row, column), "") for column in columns)] for row in rows]
-    caption = f"{figures[0].machine}, at {' and '.join(commits)}:\n\n"
+    caption = f"{figures[0].machine}, at {commits[0]}:\n\n"
+    if len(commits) > 1:
+        commit_of = {figure.row: figure.commit for figure in figures}
+        for line, cell in zip(lines, ["Commit", "---", *map(commit_of.get, rows)]):
+            line.append(cell)
+        caption = f"{figures[0].machine}:\n\n"
     return caption + "\n".join(f"| {' | '.join(line)} |" for line in lines)
