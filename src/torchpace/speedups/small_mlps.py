@@ -53,6 +53,8 @@ def _example() -> Tensor:
 
 @register("small-mlps", Exactness.ROUNDING, example=_example)
 def install(speedup: Speedup) -> None:
+    if not hasattr(torch_private, "saved_tensor_hooks"):
+        raise Unsupported("needs torch 2.8")
     skipped = [*map(_unwatched, map(getattr, _OWNERS, _NAMES))]
     if not all(map(_is_stock, skipped, _NAMES)):
         raise Unsupported("patched layers")
@@ -97,7 +99,7 @@ def _forward(
         if not letter or torch_private.is_forward_altered(layer):
             raise Unsupported
         letters += letter
-        if letter == b"L":
+        if isinstance(layer, nn.Linear):
             parameters = torch_private.own_parameters(layer)
             weight, bias = parameters.get("weight"), parameters.get("bias")
             multiplications += rows * layer.in_features * layer.out_features
