@@ -3,6 +3,7 @@
 import io
 import pickle
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,32 +17,42 @@ from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 from torchvision.transforms.v2.functional._geometry import _do_native_uint8_resize_on_cpu
 
+from torchpace.boot import torch_private
+
 EXACT = "transform-draws", "image-conversion"
 ALL = *EXACT, "image-kernels"
 CORNERS = [[0, 0], [9, 0], [9, 9], [0, 9]], [[1, 2], [8, 1], [11, 7], [-2, 8]]
 
 # name: (what makes it from a torchvision namespace, the speed-up that must take a float image)
 TRANSFORMS = {
-    "flips": (lambda T: T.Compose([T.RandomHorizontalFlip(), T.RandomVerticalFlip(0.3)]), EXACT[0]),
+    "flips": (lambda T: T.Compose([T.RandomHorizontalFlip(), T.RandomVerticalFlip(0.3)]), None),
     "apply": (lambda T: T.RandomApply([T.RandomCrop(5)], 0.6), EXACT[0]),
     "crop": (lambda T: T.RandomCrop((7, 6), padding=[1, 3], padding_mode="reflect"), EXACT[0]),
     "crop that only just fits": (
         lambda T: T.Compose([T.CenterCrop(7), T.RandomCrop((7, 5))]),
-        None,
+        EXACT[0],
     ),
-    "crop too large": (lambda T: T.RandomCrop(45, 1, pad_if_needed=True), None),
+    "crop too large": (lambda T: T.RandomCrop(45, 1, pad_if_needed=True), EXACT[0]),
     "centre crop": (lambda T: T.CenterCrop((7, 12)), None),
     "pad": (lambda T: T.Pad([1, 2, 3, 4], fill=1), None),
     "pad edge": (lambda T: T.Pad(3, padding_mode="edge"), None),
     "pad symmetric": (lambda T: T.Pad([4, 1], padding_mode="symmetric"), None),
+    "erase": (lambda T: T.RandomErasing(1, value=1), EXACT[0]),
+    "erase with noise": (lambda T: T.RandomErasing(1, value="random"), None),
+    "gray": (lambda T: T.Compose([T.RandomGrayscale(0.7), T.Grayscale(3), T.Grayscale()]), None),
+    "through PIL": (
+        lambda T: T.Compose([T.ToPILImage(), T.RandomCrop(8), T.PILToTensor()]),
+        EXACT[0],
+    ),
+    "resize nearest": (lambda T: T.Resize((41, 7), Mode.NEAREST), ALL[2]),
     "convert": (lambda T: T.ConvertImageDtype(torch.float32), None),
     "normalize": (lambda T: T.Normalize([0.3], [0.7]), EXACT[1]),
     "normalize in place": (lambda T: T.Normalize(np.array([0.3]), torch.ones(1), True), EXACT[1]),
     "resize": (lambda T: T.Resize((41, 17)), ALL[2]),
-    "resize down": (lambda T: T.Resize((4, 45), Mode.BICUBIC), ALL[2]),
-    "resize shorter side": (lambda T: T.Resize(4, max_size=9, antialias=False), None),
+    "resize bicubic": (lambda T: T.Resize((4, 45), Mode.BICUBIC), ALL[2]),
+    "resize shorter side": (lambda T: T.Resize(4, max_size=9, antialias=False), ALL[2]),
     "resized crop": (lambda T: T.RandomResizedCrop(41), ALL[2]),
-    "resized crop that rarely fits": (lambda T: T.RandomResizedCrop(41, (0.9, 1), (3, 4)), None),
+    "resized crop that rarely fits": (lambda T: T.RandomResizedCrop(41, (0.9, 1), (3, 4)), ALL[2]),
     "rotate": (lambda T: T.RandomRotation(180, fill=1), ALL[2]),
     "rotate smoothly": (lambda T: T.RandomRotation(30, Mode.BILINEAR, center=[2, 3]), ALL[2]),
     "rotate and expand": (lambda T: T.RandomRotation(30, expand=True), None),
@@ -53,9 +64,9 @@ TRANSFORMS = {
     "blur": (lambda T: T.GaussianBlur((5, 9), (0.1, 2.0)), ALL[2]),
     "blur by size": (lambda T: lambda image: T.functional.gaussian_blur(image, 5), ALL[2]),
     "jitter": (lambda T: T.ColorJitter(0.4, 0.4, 0.4, 0.2), ALL[2]),
-    "jitter in hue": (lambda T: T.ColorJitter(hue=0.5), None),
+    "jitter in hue": (lambda T: T.ColorJitter(hue=0.5), ALL[2]),
     "contrast": (lambda T: lambda image: T.functional.adjust_contrast(image, 1.3), ALL[2]),
-    "saturation": (lambda T: lambda image: T.functional.adjust_saturation(image, 0.3), None),
+    "saturation": (lambda T: lambda image: T.functional.adjust_saturation(image, 0.3), ALL[2]),
 }
 
 
@@ -84,12 +95,13 @@ def outcome(transform, image, seed=0):
     random.seed(seed)
     try:
         result = transform(image)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except (TypeError, ValueError, RuntimeError, AttributeError) as error:
         result = error
     return result, torch.get_rng_state()
 
 
-def assert_same(ours, stock, exact=True):
+def assert_same(ours, stock, exact=True, name=""):
+    """Unless `exact`, within what docs/transforms.md promises for the transform of this name."""
     (ours, our_state), (stock, stock_state) = ours, stock
     assert our_state.equal(stock_state) and type(ours) is type(stock)
     if isinstance(stock, Exception):
@@ -99,12 +111,14 @@ def assert_same(ours, stock, exact=True):
         assert (ours.mode, ours.info) == (stock.mode, stock.info)
         ours, stock = (torch.tensor(np.array(picture)) for picture in (ours, stock))
     assert (ours.stride(), ours.requires_grad) == (stock.stride(), stock.requires_grad)
-    allowed = 0 if exact else 2 if stock.dtype == torch.uint8 else 2e-5
-    torch.testing.assert_close(ours, stock, atol=allowed, rtol=0)
+    levels = 2 if "bicubic" in name else 1
+    allowed = 0 if exact else levels if stock.dtype == torch.uint8 else 2e-5
+    torch.testing.assert_close(ours, stock, atol=allowed, rtol=0, equal_nan=True)
     if stock.dtype == torch.uint8:
         # Where torchvision resizes bytes as floats, it does not round between the two passes.
         rounds_twice = _do_native_uint8_resize_on_cpu(v2.InterpolationMode.BILINEAR)
-        assert (ours != stock).sum() <= 2 + (0.08 if rounds_twice else 0.3) * stock.numel()
+        share = 0.01 if "resize" not in name else 0.08 if rounds_twice else 0.3
+        assert (ours != stock).sum() <= 2 + share * stock.numel()
 
 
 @pytest.mark.filterwarnings("ignore:Anti-alias")
@@ -122,7 +136,7 @@ def test_draws_results_and_strides_are_stock(sped_up, name, T, pixels):
     for names in EXACT, ALL:
         with sped_up(*names) as ledger:
             for ours, expected in zip(outcomes(), stock):
-                assert_same(ours, expected, exact=names is EXACT)
+                assert_same(ours, expected, names is EXACT, name)
     assert taker is None or (taker, "applied", "") in ledger.entries
 
 
@@ -194,7 +208,12 @@ def test_large_pil_images_are_resized_as_pillow_does(sped_up, T, size, mode):
     pixels = np.random.default_rng(0).integers(256, size=(150, 160, 3), dtype="u1")
     stock = outcome(T.Resize(size, mode), Image.fromarray(pixels))
     with sped_up(*ALL) as ledger:
-        assert_same(outcome(T.Resize(size, mode), Image.fromarray(pixels)), stock, exact=False)
+        assert_same(
+            outcome(T.Resize(size, mode), Image.fromarray(pixels)),
+            stock,
+            False,
+            f"resize {mode.value}",
+        )
     assert (ALL[2], "applied", "") in ledger.entries
 
 
@@ -205,9 +224,10 @@ def test_pillows_colour_arithmetic_is_repeated_exactly(sped_up):
     picture.info["note"] = "kept"
     jitter = v1.ColorJitter(0.4, 0.4, 0.4, 0.5)
     stock = [outcome(jitter, picture, seed) for seed in range(4)]
-    with sped_up(*ALL):
+    with sped_up(*ALL) as log:
         for seed, expected in enumerate(stock):
             assert_same(outcome(jitter, picture, seed), expected)
+    assert (ALL[2], "applied", "") in log.entries
 
 
 @pytest.mark.parametrize("T", [v1, v2])
@@ -216,8 +236,9 @@ def test_floats_are_as_close_to_float64_as_stock(sped_up, T):
     for name in "resize", "affine", "perspective", "blur", "contrast", "saturation":
         transform = TRANSFORMS[name][0](T)
         truth, stock = (outcome(transform, given)[0] for given in (image.double(), image))
-        with sped_up(*ALL):
+        with sped_up(*ALL) as log:
             ours = outcome(transform, image)[0]
+        assert (ALL[2], "applied", "") in log.entries
         assert (ours - truth).abs().mean() <= 1.5 * (stock - truth).abs().mean(), name
 
 
@@ -244,14 +265,14 @@ def test_other_inputs_get_stock_results_and_errors(sped_up, T, image):
         for name in names:
             try:
                 yield outcome(TRANSFORMS[name][0](T), image)
-            except (IndexError, AttributeError) as error:
+            except IndexError as error:
                 yield error, torch.get_rng_state()
 
     stock = list(outcomes())
     with sped_up(*ALL):
         for ours, expected in zip(outcomes(), stock):
             if not isinstance(expected[0], str):
-                assert_same(ours, expected, exact=False)
+                assert_same(ours, expected, exact=False, name="resize")
 
 
 @pytest.mark.parametrize(
@@ -278,7 +299,93 @@ def test_bad_arguments_raise_stock_errors(sped_up, call):
             assert_same(outcome(lambda image, F=F: call(F, image), torch.rand(3, 9, 9)), stock)
 
 
-def test_masks_and_boxes_move_with_their_image(sped_up):
+def test_a_long_run_of_draws_is_torchvisions(sped_up):
+    """It crosses the end of the generator's state many times, and is one kernel call a sample."""
+    names = "resized crop", "flips", "affine", "perspective", "jitter", "blur", "erase", "apply"
+    image = torch.rand(3, 30, 30)
+    for T in v1, v2:
+        pipeline = T.Compose([TRANSFORMS[name][0](T) for name in names])
+
+        def states(pipeline=pipeline):
+            torch.manual_seed(0)
+            return [(pipeline(image).shape, torch.rand(()).item()) for _ in range(100)]
+
+        stock = states()
+        with sped_up(*ALL), mock.patch.object(torch, "empty", wraps=torch.empty) as stock_draws:
+            assert states() == stock
+        assert stock_draws.call_count < 100
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+@pytest.mark.parametrize("T", [v1, v2])
+def test_pixels_that_are_not_finite_spread_as_in_torchvision(sped_up, T, value):
+    image = torch.rand(3, 20, 24)
+    image[:, 0, 0] = image[:, 10, 12] = value
+
+    def outcomes():
+        return [outcome(make(T), image.clone()) for make, _ in TRANSFORMS.values()]
+
+    stock = outcomes()
+    with sped_up(*ALL):
+        for ours, expected in zip(outcomes(), stock):
+            assert_same(ours, expected, exact=False)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64])
+@pytest.mark.parametrize("shape", [(20, 24), (1, 20, 24), (3, 20, 24)])
+@pytest.mark.parametrize("nest", [tuple, lambda parts: ({"sample": [*parts]},)])
+def test_masks_take_their_images_call(sped_up, dtype, shape, nest):
+    names = "crop too large", "resized crop", "flips", "rotate", "jitter", "blur", "perspective"
+    types = {tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}
+    pipeline = v2.Compose(
+        [*(TRANSFORMS[name][0](v2) for name in names), v2.ToDtype(types), v2.CenterCrop(30)]
+    )
+    torch.manual_seed(0)
+    image, mask = torch.rand(3, 20, 24), torch.randint(9, shape, dtype=dtype)
+    inputs = nest([torch.ones(2), tv_tensors.Mask(mask), tv_tensors.Image(image), 3])
+
+    def outcomes():
+        for seed in range(4):
+            sample, state = outcome(lambda _: pipeline(*inputs), None, seed)
+            yield from ((x, state) for x in torch_private.tree_leaves(sample) if torch.is_tensor(x))
+
+    stock = list(outcomes())
+    with sped_up(*ALL), mock.patch.object(v2.Transform, "_call_kernel", side_effect=AssertionError):
+        for ours, expected in zip(outcomes(), stock, strict=True):
+            assert_same(ours, expected, exact=False)
+
+
+def test_settings_are_read_as_torchvision_reads_them(sped_up):
+    def outcomes():
+        crop, mean = v2.RandomCrop(8), torch.zeros(1)
+        steps = [lambda image: mean.add_(1) * image, crop, v1.Normalize(mean, [2.0])]
+        pipeline, image = v2.Compose(steps), torch.ones(1, 12, 12).cumsum(1)
+        yield outcome(pipeline, image)
+        crop.size = 4, 5
+        yield outcome(pipeline, image)
+        steps.append(v2.Pad(1))
+        yield outcome(pipeline, image)
+        with mock.patch.object(v2.Pad, "transform", lambda self, image, params: -image):
+            yield outcome(pipeline, image)
+
+    stock = list(outcomes())
+    with sped_up(*ALL) as log:
+        for ours, expected in zip(outcomes(), stock, strict=True):
+            assert_same(ours, expected)
+    assert (EXACT[0], "applied", "") in log.entries
+
+
+def test_a_damaged_file_raises_pillows_error(sped_up):
+    file = io.BytesIO()
+    v1.ToPILImage()(torch.rand(3, 50, 50)).save(file, "png")
+    damaged = file.getvalue()[:100] + bytes(50) + file.getvalue()[2000:]
+    for transform in v1.ToTensor(), v1.Compose([v1.RandomCrop(9), v1.ToTensor()]):
+        with sped_up(*ALL), pytest.raises((OSError, SyntaxError)):
+            transform(Image.open(io.BytesIO(damaged)))
+
+
+def test_boxes_move_with_their_image_by_torchvisions_code(sped_up):
     image = tv_tensors.Image(torch.randint(256, (1, 30, 30), dtype=torch.uint8))
     boxes = tv_tensors.BoundingBoxes([[2.0, 3, 20, 25]], format="XYXY", canvas_size=(30, 30))
     pipeline = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomAffine(40, (0.1, 0.1))])

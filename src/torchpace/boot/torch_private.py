@@ -84,6 +84,15 @@ PLACES = {
     "tree_map_only": "torch.utils._pytree:tree_map_only",
     "tree_unflatten": "torch.utils._pytree:tree_unflatten",
     # torchvision
+    "default_device": "torch._C:_get_default_device",
+    "global_forward_hooks": "torch.nn.modules.module:_global_forward_hooks",
+    "global_forward_pre_hooks": "torch.nn.modules.module:_global_forward_pre_hooks",
+    "v1_perspective_coefficients": "torchvision.transforms.functional:_get_perspective_coeffs",
+    "v1_pil_functionals": "torchvision.transforms._functional_pil:",
+    "v1_tensor_functionals": "torchvision.transforms._functional_tensor:",
+    "v2_kernel_for_marks": "torchvision.transforms.v2.functional._utils:_kernel_tv_tensor_wrapper",
+    "v2_kernels": "torchvision.transforms.v2.functional._utils:_KERNEL_REGISTRY",
+    "v2_perspective_coefficients": "torchvision.transforms.v2._geometry:_get_perspective_coeffs",
 }
 
 # Modules and functions as they are named in a stack. Our own process reads these too.
@@ -102,6 +111,9 @@ WORKER_LOOP = "_worker_loop"
 # On a function that dynamo must skip: what to call in its place. Without it torch imports dynamo.
 SKIPPED_BY_DYNAMO = "__dynamo_disable"
 _LOOKED_UP = ("_compiled_call_impl", "_call_impl", "forward", "weight", "bias")
+# Attributes of a module that make its call do more than `forward`.
+CALL_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_compiled_call_impl")
+V2_FILL, V2_LOG_RATIO = "_fill", "_log_ratio"  # what v2's transforms make of their settings
 VALIDATES = "_validate_args"  # of a distribution, or else of its class
 
 

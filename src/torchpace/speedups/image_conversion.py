@@ -18,9 +18,11 @@ torch has enough threads to be faster.
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
+from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
@@ -36,7 +38,7 @@ def example() -> object:
 
 @register("image-conversion", Exactness.IDENTICAL, example=example, library="torchvision")
 def install(speedup: Speedup) -> None:
-    from torchvision.transforms import ToTensor, _functional_tensor
+    from torchvision.transforms import ToTensor
     from torchvision.transforms import functional as F
 
     from torchpace.speedups.engine.images import OFFERS, functional, replace_v2_kernel
@@ -48,7 +50,7 @@ def install(speedup: Speedup) -> None:
     def normalize(
         image: torch.Tensor, /, mean: Sequence[float], std: Sequence[float], inplace: bool = False
     ) -> object:
-        result = normalized(image, mean, std)
+        result: Any = normalized(image, mean, std)
         return image.copy_(result) if inplace else result
 
     OFFERS.add(speedup, [SCALE])
@@ -57,7 +59,7 @@ def install(speedup: Speedup) -> None:
         speedup.replace(F, "to_tensor", to_tensor)
     else:
         speedup.replace(ToTensor, "__call__", lambda self, pic: to_tensor(pic))
-    speedup.replace(_functional_tensor, "normalize", normalize)
+    speedup.replace(torch_private.v1_tensor_functionals, "normalize", normalize)
     speedup.when_imported(
         "torchvision.transforms.v2", lambda _: replace_v2_kernel(speedup, "normalize", normalize)
     )

@@ -20,10 +20,11 @@ code is as fast: a resize of large channels-last bytes, and large images on more
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
 
 import torch
 
+from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.vision.kernels import geometry
@@ -92,18 +93,17 @@ _PIXELS: dict[str, Callable[..., None]] = {
 # v1 has made a matrix by the time that it reaches these; v2's own brightness is as fast as ours.
 _V1 = _PIXELS | dict.fromkeys(("rotate", "affine", "perspective"), Program.warp)
 _V1["adjust_brightness"] = _adjusting(s.BRIGHTNESS)
-_V2 = _PIXELS | {"rotate": Program.rotate, "affine": Program.affine, "perspective": _perspective}
+_V2 = _PIXELS.copy()
+_V2.update(rotate=Program.rotate, affine=Program.affine, perspective=_perspective)
 
 
 @register("image-kernels", Exactness.ROUNDING, example=example, library="torchvision")
 def install(speedup: Speedup) -> None:
     from PIL.Image import Image
-    from torchvision.transforms import _functional_pil, _functional_tensor
-    from torchvision.transforms import functional as F
 
     from torchpace.speedups.engine.images import OFFERS, functional, replace_v2_kernel
 
-    def install_v2(v2: Any) -> None:
+    def install_v2(v2: ModuleType) -> None:
         resize = functional(Program.resize, is_v2=True)
 
         def resized_crop(
@@ -116,12 +116,12 @@ def install(speedup: Speedup) -> None:
         replace_v2_kernel(speedup, "resized_crop", resized_crop)
         replace_v2_kernel(speedup, "resize", resize, Image)
         replace_v2_kernel(speedup, "gaussian_blur", functional(Program.gaussian_blur, True), Image)
-        speedup.replace(v2._geometry, "_get_perspective_coeffs", _coefficients)
+        speedup.replace(*torch_private.place("v2_perspective_coefficients"), _coefficients)
 
     OFFERS.add(speedup, s.ROUNDED)
     for name, add in _V1.items():
-        speedup.replace(_functional_tensor, name, functional(add))
+        speedup.replace(torch_private.v1_tensor_functionals, name, functional(add))
     for name in "adjust_hue", "resize":
-        speedup.replace(_functional_pil, name, functional(_V1[name]))
-    speedup.replace(F, "_get_perspective_coeffs", _coefficients)
+        speedup.replace(torch_private.v1_pil_functionals, name, functional(_V1[name]))
+    speedup.replace(*torch_private.place("v1_perspective_coefficients"), _coefficients)
     speedup.when_imported("torchvision.transforms.v2", install_v2)

@@ -25,8 +25,9 @@ from typing import Any
 
 import torch
 
+from torchpace.boot.guard import guarded
 from torchpace.boot.patching import Function
-from torchpace.speedups.engine.fallback import Speedup
+from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.vision.pipeline import Pipeline, Stage, pipeline_of
 from torchpace.vision.program import Untranslatable
@@ -63,15 +64,16 @@ def install(speedup: Speedup) -> None:
     from torchpace.speedups.engine.images import OFFERS, require_kernels
     from torchpace.vision.samples import advance
 
-    @speedup.guarded
-    def fused(pipeline: Pipeline, start: int, inputs: Inputs) -> tuple[Stage, object] | None:
-        nonlocal reported
+    reported: set[int] = set()
+
+    def attempt(pipeline: Pipeline, start: int, inputs: Inputs) -> tuple[Stage, object] | None:
         try:
             done = advance(require_kernels(), pipeline, start, inputs, OFFERS.rules)
-        except Untranslatable as reason:
-            return speedup.fell_back(str(reason))
+        except (Untranslatable, Unsupported) as reason:
+            speedup.fell_back(str(reason))
+            return None
         if done and not (kinds := done[0].programs[0].kinds) <= reported:
-            reported |= kinds
+            reported.update(kinds)
             for lender, own in (*OFFERS.kinds.items(), (speedup, kinds)):
                 if not kinds.isdisjoint(own):
                     lender.applied()
@@ -92,10 +94,11 @@ def install(speedup: Speedup) -> None:
             is_known = pipeline.names[start] in TABLE
             if is_known and (done := fused(pipeline, start, inputs)):
                 start, outputs = done[0].stop, done[1]
+            elif is_known:
+                start, outputs = start + 1, _as_torchvision(pipeline.transforms[start], inputs)
             else:
                 start, outputs = start + 1, pipeline.transforms[start](*inputs)
-                if not is_known:  # it may have changed the others' settings
-                    pipeline = pipeline_of(steps)
+                pipeline = pipeline_of(steps)  # it may have changed the others' settings
             inputs = outputs if unpacks else (outputs,)
         return outputs
 
@@ -104,8 +107,14 @@ def install(speedup: Speedup) -> None:
         for name in TABLE.keys() - {"RandomChoice", "Identity", "ToPureTensor", "ToImage"}:
             speedup.around(getattr(v2, name), "forward", forward)
 
-    reported: set[int] = set()
+    fused = guarded(attempt, speedup.on_fault)
     speedup.around(v1.Compose, "__call__", compose)
     for name in _V1_THAT_DRAW:
         speedup.around(getattr(v1, name), "forward", forward)
     speedup.when_imported("torchvision.transforms.v2", install_v2)
+
+
+def _as_torchvision(transform: Transform, inputs: Inputs) -> object:
+    """It has no hooks, and its `forward` need not try the kernels again."""
+    stock = getattr(vars(type(transform)).get("forward"), "__wrapped__", None)
+    return stock(transform, *inputs) if stock else transform(*inputs)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from torchpace.boot import torch_private
 from torchpace.ops.loader import load_kernels
 from torchpace.vision import columns, forms, stages
-from torchpace.vision.columns import Column, Stack, Tree, is_image_column
+from torchpace.vision.columns import Column, Spec, Stack, Tree, is_image_column
 from torchpace.vision.forms import kind_of
 from torchpace.vision.kernels.structs import KERNELS
 from torchpace.vision.pipeline import Pipeline, pipeline_of
@@ -98,7 +98,7 @@ class BatchedTransform:
 
 def _transformed(
     fields: list[Column],
-    spec: pytree.TreeSpec,
+    spec: Spec,
     sample: Tree,
     pipeline: Pipeline,
     next_seed: Callable[[], int],
@@ -121,12 +121,12 @@ def _transformed_tree(
             return is_image_column(node)
         return node is not batch and len(node) == count and not _image_columns(node)
 
-    leaves, batch_spec = pytree.tree_flatten(batch, is_column)
+    leaves, batch_spec = torch_private.tree_flatten(batch, is_column)
     # A list of dicts, such as a detector's targets, holds several fields.
     parts = [_fields(leaf, count, pil) for leaf in leaves]
     fields = [field for own, _ in parts for field in own]
     firsts = [columns.samples_of([*map(_head, own)], spec)[0] for own, spec in parts]
-    sample = pytree.tree_unflatten(firsts, batch_spec)
+    sample = torch_private.tree_unflatten(firsts, batch_spec)
     spec = columns.fields_of(sample)[1]
     results = iter(_transformed(fields, spec, sample, pipeline, next_seed))
     for place, (leaf, (own, own_spec)) in enumerate(zip(leaves, parts)):
@@ -136,15 +136,17 @@ def _transformed_tree(
                 leaves[place] = _like(leaf, new[0], own[0], pipeline)
             elif isinstance(leaf, (list, tuple)):
                 leaves[place] = type(leaf)(columns.samples_of(new, own_spec))
-    return pytree.tree_unflatten(leaves, batch_spec)
+    return torch_private.tree_unflatten(leaves, batch_spec)
 
 
 def _image_columns(tree: Tree) -> list[Any]:
-    return [*filter(is_image_column, pytree.tree_leaves(tree, is_image_column))]
+    return [*filter(is_image_column, torch_private.tree_leaves(tree, is_image_column))]
 
 
 def _count(batch: Tree) -> int:
-    masks = (x for x in pytree.tree_leaves(batch) if kind_of(type(x)) == forms.MASK and x.ndim > 2)
+    masks = (
+        x for x in torch_private.tree_leaves(batch) if kind_of(type(x)) == forms.MASK and x.ndim > 2
+    )
     for column in (*_image_columns(batch), *masks):
         if len(column):
             return len(column)
@@ -161,7 +163,7 @@ def _count(batch: Tree) -> int:
     )
 
 
-def _fields(leaf: Tree, count: int, pil: bool) -> tuple[list[Column], pytree.TreeSpec]:
+def _fields(leaf: Tree, count: int, pil: bool) -> tuple[list[Column], Spec]:
     one, kind = columns.fields_of(None)[1], kind_of(type(leaf))
     is_whole = hasattr(leaf, "ndim") and leaf.ndim > 0 and len(leaf) == count
     if kind not in forms.UNMARKED and not is_whole:

@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
+from torchpace.boot import torch_private
 from torchpace.vision import forms
 from torchpace.vision.forms import kind_of
 
 Tree = Any  # tensors, images and labels, in any nesting of tuples, lists and dicts
+Spec = Any  # a tree without its leaves
 
 _HOW_TO_MARK = (
     "Mark it with torchvision.tv_tensors.Mask, BoundingBoxes or KeyPoints, and the image with "
@@ -54,23 +55,23 @@ def stacked(column: Column) -> Tensor:
 
 
 def holds_arrays(tree: Tree) -> bool:
-    return any(hasattr(x, "ndim") or kind_of(type(x)) for x in pytree.tree_leaves(tree))
+    return any(hasattr(x, "ndim") or kind_of(type(x)) for x in torch_private.tree_leaves(tree))
 
 
-def fields_of(sample: Tree) -> tuple[list[Any], pytree.TreeSpec]:
+def fields_of(sample: Tree) -> tuple[list[Any], Spec]:
     """A list of plain labels stays one field, since its length may differ between samples."""
-    return pytree.tree_flatten(sample, lambda x: type(x) is list and not holds_arrays(x))
+    return torch_private.tree_flatten(sample, lambda x: type(x) is list and not holds_arrays(x))
 
 
-def columns_of(samples: Sequence[Tree]) -> tuple[list[Column], pytree.TreeSpec]:
+def columns_of(samples: Sequence[Tree]) -> tuple[list[Column], Spec]:
     fields, specs = zip(*map(fields_of, samples))
     if any(len(each) != len(fields[0]) for each in fields):
         raise ValueError("the samples of a batch must all have the same fields")
     return [*map(list, zip(*fields))], specs[0]
 
 
-def samples_of(columns: Sequence[Column], spec: pytree.TreeSpec) -> list[Tree]:
-    return [pytree.tree_unflatten(fields, spec) for fields in zip(*map(rows, columns))]
+def samples_of(columns: Sequence[Column], spec: Spec) -> list[Tree]:
+    return [torch_private.tree_unflatten(fields, spec) for fields in zip(*map(rows, columns))]
 
 
 def has_marks_to_keep(sample: Tree) -> bool:

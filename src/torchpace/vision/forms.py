@@ -1,6 +1,7 @@
 """What torchvision takes a value for: an image, a mask or boxes. Imports no torchvision."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,8 +31,7 @@ class Form(NamedTuple):
         return s.PIL if self.kind == PIL else s.BYTE if self.dtype is torch.uint8 else s.FLOAT
 
 
-@functools.lru_cache(maxsize=256)
-def kind_of(cls: type) -> str:
+def _kind_of(cls: type) -> str:
     """Empty for anything else. A subclass of a mark is a "TVTensor", which no kernel takes."""
     if cls is torch.Tensor or cls is np.ndarray:
         return TENSOR if cls is torch.Tensor else ARRAY
@@ -39,6 +39,9 @@ def kind_of(cls: type) -> str:
         return cls.__name__
     bases = {base.__module__: base.__name__ for base in cls.__mro__}
     return PIL if bases.get("PIL.Image") == "Image" else "TVTensor" * ("TVTensor" in bases.values())
+
+
+kind_of: Callable[[type], str] = functools.lru_cache(maxsize=256)(_kind_of)
 
 
 def pixels_of(value: Any) -> torch.Tensor:

@@ -78,7 +78,7 @@ def _form(kind: str, tensor: Tensor, shape: Sequence[int]) -> tuple[Form, bool] 
 
 class Drawn(NamedTuple):
     items: ctypes.Array[s.Item]
-    operations: np.ndarray  # each item's in turn, and then unused room
+    operations: np.ndarray  # the bytes of each item's in turn, and then unused room
 
 
 def draw(group: Group, program: Program, seed: int) -> Drawn:
@@ -89,8 +89,8 @@ def draw(group: Group, program: Program, seed: int) -> Drawn:
         kernels.repeat(ctypes.addressof(items), count, values.stride(0) * values.element_size())
     else:
         items = (s.Item * count)(*map(_item, values, group.samples))
-    operations = np.empty(count * program.most_operations, _OPERATION)
-    room = operations.ctypes.data
+    operations = np.empty(count * program.most_operations * _OPERATION.itemsize, np.uint8)
+    room = ctypes.addressof(ctypes.c_char.from_buffer(operations.data))
     done = kernels.draw(
         program.address, len(program.steps), ctypes.addressof(items), count, room, seed
     )
@@ -121,7 +121,9 @@ def transformed(group: Group, program: Program, seed: int) -> Column:
     if torch.float64 not in program.dtypes and all(map(_suits_kernel, distinct)):
         outputs = _executed(items, program.form)
     if outputs is None:
-        outputs = on_device.execute(program, [item.count for item in items], operations, values)
+        outputs = on_device.execute(
+            program, [item.count for item in items], operations.view(_OPERATION), values
+        )
     if isinstance(outputs, Tensor):
         outputs = outputs[:, 0] if group.is_flat else outputs
         return Stack(outputs if outputs.dtype is dtype else outputs.to(dtype), kind)

@@ -59,6 +59,7 @@ class LazyImage:
     """An image or a mask, and the operations drawn for it. Raises `Untranslatable` for others."""
 
     __slots__ = "form", "given", "item", "layout", "operations", "pixels"
+    operations: ctypes.Array[s.Operation]
 
     def __init__(self, given: Any) -> None:
         kind, address = kind_of(type(given)), 0
@@ -67,6 +68,7 @@ class LazyImage:
             channels, (width, height) = forms.PIL_CHANNELS.get(given.mode), given.size
             if not channels:
                 raise Untranslatable(f"PIL images of mode {given.mode}")
+            require(not getattr(given, "tile", None))  # a file: only its first reading may raise
             strides = 1, width * channels, channels
             layout = _layout(kind, torch.uint8, (channels, height, width), strides)
         elif isinstance(given, torch.Tensor):
@@ -108,9 +110,9 @@ class LazyImage:
             item.count, item.new_height, item.new_width = count - 1, crop.old_height, crop.old_width
             whole = self.result(kernels, form._replace(kind=forms.TENSOR))
             rows, columns = slice(crop.top, crop.top + height), slice(crop.left, crop.left + width)
-            return None if whole is None else forms.marked(whole[..., rows, columns], kind)
+            return forms.marked(whole[..., rows, columns], kind) if torch.is_tensor(whole) else None
         if self.form.kind == forms.PIL:
-            packed = self._cropped().tobytes()
+            packed = (self.given if self.layout.values < _SMALL else self._cropped()).tobytes()
             item.address = ctypes.c_void_p.from_buffer(ctypes.c_char_p(packed)).value or 0
         _, dtype, channels = form
         if kind == forms.PIL:
@@ -142,7 +144,7 @@ class LazyImage:
     def _cropped(self) -> Image.Image:
         """Copying pixels out of Pillow is slow, so take only those that are needed."""
         box, picture = self.operations[0], self.given
-        if self.layout.values < _SMALL or box.kind not in (s.CROP, s.RESIZE):
+        if box.kind not in (s.CROP, s.RESIZE):
             return picture
         corners = box.left, box.top, box.left + box.width, box.top + box.height
         box.top, box.left, self.item.pitch = 0, 0, box.width * self.item.channels
@@ -173,11 +175,17 @@ def transformed(
 
     Or else nothing is drawn, and this gives the first transform that torchvision must take, or 0.
     """
-    if not images[0].gains_from(programs[0]):
+    first = images[0]
+    if not first.gains_from(programs[0]):
         return 0
     state = torch.default_generator.get_state() if programs[0].is_random else None
     for image, program in zip(images, programs):
         item = image.item
+        if image is not first and (item.height, item.width) != (
+            first.item.height,
+            first.item.width,
+        ):
+            return 0
         image.operations = operations = (s.Operation * program.most_operations)()
         item.twister = 0 if state is None else state.data_ptr()
         address, room = ctypes.addressof(item), ctypes.addressof(operations)

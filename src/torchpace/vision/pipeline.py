@@ -21,6 +21,7 @@ _CONTAINERS = {
     "RandomApply",
     "RandomChoice",
 }
+_WATCHED = {*_CONTAINERS, *transforms.TABLE}
 _ATOMS = {int, float, bool, str, type(None)}
 
 
@@ -88,7 +89,7 @@ def _settings_of(transform: Transform) -> Iterator[object]:
     cls = type(transform)
     if cls in (list, tuple):
         yield transform
-    elif cls.__name__ in transforms.TABLE or cls.__name__ in _CONTAINERS:
+    elif cls.__name__ in _WATCHED and cls.__module__.startswith(("torch.", "torchvision.")):
         yield from (vars(transform), vars(cls))
     if cls.__name__ in _CONTAINERS and torchvision_name(transform):
         inner = transforms.children(transform)
@@ -114,7 +115,7 @@ class _Identical:
 
     def __init__(self, value: object) -> None:
         self.value, self.read = value, getattr(value, "tolist", list)
-        self.contents = self.read()
+        self.contents: object = self.read()
 
     def __eq__(self, other: object) -> bool:
         return other is self.value and self.read() == self.contents

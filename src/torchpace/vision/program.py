@@ -194,7 +194,8 @@ class Program:
     def to_tensor(self) -> None:
         if self.form.is_image:
             require(not self.strict or self.form.kind in (forms.PIL, forms.ARRAY))
-            self.add(s.COPY, new_channels=self.form.channels)
+            if self.strict:
+                self.add(s.COPY, makes_contiguous=True)
             self.become(forms.TENSOR)
             self.to_dtype(self.rules.float_dtype, divides=True)
 
@@ -202,8 +203,8 @@ class Program:
         """Change an image's type, which copies it to or from PIL."""
         if self.form.is_image:
             require(kind != forms.TENSOR or not (self.strict and self.rules.in_company))
-            if (kind == forms.PIL) != (self.form.kind == forms.PIL):
-                self.add(s.COPY)
+            if self.strict and (kind == forms.PIL) != (self.form.kind == forms.PIL):
+                self.add(s.COPY, makes_pil=kind == forms.PIL)
             self.form = self.form._replace(kind=kind)
 
     def to_pil(self) -> None:
@@ -338,7 +339,7 @@ def _size(size: Value) -> dict[str, int]:
 
 
 def _interpolation(mode: object) -> int:
-    name = _PILLOW_FILTERS[mode] if isinstance(mode, int) else getattr(mode, "_value_", mode)
+    name = _PILLOW_FILTERS[mode] if isinstance(mode, int) else getattr(mode, "value", mode)
     return s.INTERPOLATIONS[str(name)]
 
 

@@ -1,17 +1,20 @@
 """Takes one sample as far through a pipeline as one kernel call can."""
 
 import functools
+import operator
+from collections.abc import Sequence
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from torchpace.boot import torch_private
 from torchpace.ops.loader import Kernels
 from torchpace.vision import forms
 from torchpace.vision.forms import kind_of
-from torchpace.vision.lazy import LazyImage, transformed
+from torchpace.vision.lazy import LazyImage, Picture, transformed
 from torchpace.vision.pipeline import Pipeline, Stage
 from torchpace.vision.program import Rules, require
 
+_FORM = operator.attrgetter("form")
 _LABELS = int, float, str, bool, type(None)
 
 
@@ -19,30 +22,32 @@ def advance(
     kernels: Kernels, pipeline: Pipeline, start: int, inputs: tuple[object, ...], rules: Rules
 ) -> tuple[Stage, object] | None:
     """The stage that it took from `start`, and the outputs. If none, it has drawn nothing."""
-    is_alone, stop = len(inputs) == 1 and kind_of(type(inputs[0])), len(pipeline.transforms)
-    if not is_alone:
-        is_flat = len(inputs) > 1 and all(type(x) in _LABELS or kind_of(type(x)) for x in inputs)
-        leaves, spec = (
-            ([*inputs], None) if is_flat else tree_flatten(inputs if inputs[1:] else inputs[0])
-        )
-        places, rules = _places(tuple(map(type, leaves))), _in_company(rules)
+    if len(inputs) == 1 and kind_of(type(inputs[0])):
+        done = _advance(kernels, pipeline, start, inputs, rules)
+        return done and (done[0], done[1][0])
+    leaves, spec = [*inputs], None
+    if len(inputs) == 1 or not all(type(x) in _LABELS or kind_of(type(x)) for x in inputs):
+        leaves, spec = torch_private.tree_flatten(inputs if len(inputs) > 1 else inputs[0])
+    places = _places(tuple(map(type, leaves)))
+    done = _advance(kernels, pipeline, start, [leaves[at] for at in places], _in_company(rules))
+    if not done:
+        return None
+    for place, output in zip(places, done[1]):
+        leaves[place] = output
+    return done[0], tuple(leaves) if spec is None else torch_private.tree_unflatten(leaves, spec)
+
+
+def _advance(
+    kernels: Kernels, pipeline: Pipeline, start: int, given: Sequence[object], rules: Rules
+) -> tuple[Stage, list[Picture]] | None:
+    stop = len(pipeline.transforms)
     while stop > start:
-        if is_alone:
-            images = [LazyImage(inputs[0])]
-            stage = pipeline.stage((images[0].form,), start, stop, rules)
-        else:
-            images = [LazyImage(leaves[place]) for place in places]
-            require(len({(image.item.height, image.item.width) for image in images}) == 1)
-            stage = pipeline.stage(tuple([image.form for image in images]), start, stop, rules)
+        images = [*map(LazyImage, given)]
+        stage = pipeline.stage(tuple(map(_FORM, images)), start, stop, rules)
         outputs = transformed(kernels, images, stage.programs) if stage.stop > start else 0
-        if isinstance(outputs, int):
-            stop = outputs
-        elif is_alone:
-            return stage, outputs[0]
-        else:
-            for place, output in zip(places, outputs):
-                leaves[place] = output
-            return stage, tuple(leaves) if spec is None else tree_unflatten(leaves, spec)
+        if not isinstance(outputs, int):
+            return stage, outputs
+        stop = outputs
     return None
 
 

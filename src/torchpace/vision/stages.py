@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
-from torch.utils._pytree import TreeSpec
 
 from torchpace.vision import forms, groups
-from torchpace.vision.columns import Column, columns_of, rows, samples_of
+from torchpace.vision.columns import Column, Spec, columns_of, rows, samples_of
 from torchpace.vision.forms import Form
 from torchpace.vision.groups import Group
 from torchpace.vision.kernels import structs as s
@@ -19,16 +18,17 @@ from torchpace.vision.program import Rules, Unfit
 from torchpace.vision.transforms import Transform, branches, is_v2
 
 _ANY_IMAGE = Form(forms.IMAGE, torch.float32, 3)
+_rules = functools.cache(functools.partial(Rules, False))
 
 
 class Batch(NamedTuple):
     columns: list[Column]
     places: Sequence[int] = (0,)  # the columns that are transformed
-    spec: TreeSpec | None = None  # of a sample; None if transforms are given the image alone
+    spec: Spec | None = None  # of a sample; None if transforms are given the image alone
 
 
 def transformed(batch: Batch, pipeline: Pipeline, next_seed: Callable[[], int]) -> list[Column]:
-    start, rules = 0, Rules(strict=False, float_dtype=torch.get_default_dtype())
+    start, rules = 0, _rules(torch.get_default_dtype())
     while start < len(pipeline.transforms):
         if stop := _in_kernels(batch, pipeline, start, rules, next_seed):
             start = stop
@@ -88,7 +88,8 @@ def _by_branch(
     next_seed: Callable[[], int],
 ) -> None:
     """Each option takes the samples that drew it."""
-    columns, samples = [*map(rows, batch.columns)], {}
+    columns = [*map(rows, batch.columns)]
+    samples: dict[int, list[int]] = {}
     count, chooser = len(columns[0]), random.Random(next_seed())
     for sample, choice in enumerate(chooser.choices(range(len(options)), chances, k=count)):
         samples.setdefault(choice, []).append(sample)

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
-from torch.nn.modules import module as modules
 
+from torchpace.boot import torch_private
 from torchpace.vision import forms
 from torchpace.vision.kernels import structs as s
 from torchpace.vision.program import Fill, Program, random_box, require
 
 Transform = Any  # any callable, or a list of them; torchvision's classes share no typed interface
 
-GLOBAL_HOOKS = modules._global_forward_hooks, modules._global_forward_pre_hooks
+GLOBAL_HOOKS = torch_private.global_forward_hooks, torch_private.global_forward_pre_hooks
 _TORCHVISION = "torchvision.transforms."
 _TORCH_CLASSES: dict[type, str] = {
     nn.Sequential: "Compose",
@@ -20,13 +20,7 @@ _TORCH_CLASSES: dict[type, str] = {
     nn.Identity: "Identity",
 }
 _METHODS = {"__call__", "forward", "get_params", "make_params", "transform", "check_inputs"}
-_OVERRIDES = (
-    *_METHODS,
-    "_forward_hooks",
-    "_forward_pre_hooks",
-    "_backward_hooks",
-    "_compiled_call_impl",
-)
+_OVERRIDES = *_METHODS, *torch_private.CALL_HOOKS
 
 
 def torchvision_name(transform: Transform) -> str:
@@ -49,7 +43,7 @@ def is_v2(transform: Transform) -> bool:
     return ".v2." in type(transform).__module__
 
 
-def children(container: Transform) -> Sequence[Transform]:
+def children(container: Transform) -> Transform:
     return getattr(container, "transforms", container)
 
 
@@ -130,11 +124,13 @@ def _for_kind(by_type: Mapping[object, Any], program: Program) -> Any:
 
 
 def _fill(transform: Transform, program: Program) -> Fill:
-    return _for_kind(transform._fill, program) if program.is_v2 else transform.fill
+    if not program.is_v2:
+        return transform.fill
+    return _for_kind(getattr(transform, torch_private.V2_FILL), program)
 
 
 def _box(t: Transform) -> dict[str, s.Range]:
-    return random_box(t.scale, t.ratio, getattr(t, "_log_ratio", None))
+    return random_box(t.scale, t.ratio, getattr(t, torch_private.V2_LOG_RATIO, None))
 
 
 def _random_crop(t: Transform, program: Program) -> None:

@@ -1,13 +1,14 @@
 """How the speed-ups of torchvision attach to it. Imported only once torchvision is."""
 
 import marshal
-import sys
 import types
 from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
+from torchvision import tv_tensors
 
+from torchpace.boot import torch_private
 from torchpace.boot.patching import Function
 from torchpace.ops.cache import KernelsUnavailable
 from torchpace.ops.loader import Kernels, load_kernels
@@ -44,7 +45,7 @@ OFFERS = Offers()
 def require_kernels() -> Kernels:
     """Raises `Unsupported` where stock code would compute or draw some other way."""
     require_eager()
-    if torch.get_default_dtype() is not torch.float32 or torch._C._get_default_device() != "cpu":
+    if torch.get_default_dtype() is not torch.float32 or torch_private.default_device() != "cpu":
         raise Unsupported("the default tensor is not a float32 on the CPU")
     try:
         return load_kernels(s.KERNELS, must_be_kept=True)
@@ -56,12 +57,13 @@ def functional(add: Callable[..., None], is_v2: bool = False) -> Callable[..., P
     """A method of `Program`, as a fast path for the functional that has its arguments."""
     kept: dict[tuple[Form, bytes], Program] = {}
 
-    def program_for(form: Form, arguments: tuple[object, ...], named: dict[str, Any]) -> Program:
+    def program_for(form: Form, arguments: tuple[Any, ...], named: dict[str, Any]) -> Program:
         try:
             key = form, marshal.dumps((arguments, named))  # a quick copy of plain values
         except ValueError:
             key = form, b""
-        if not key[1] or key not in kept:
+        program = kept.get(key) if key[1] else None
+        if program is None:
             require(form.kind in UNMARKED)
             program = Program(form, _STRICT)
             program.is_v2 = is_v2
@@ -69,8 +71,7 @@ def functional(add: Callable[..., None], is_v2: bool = False) -> Callable[..., P
             if len(kept) >= _MOST_KEPT:
                 kept.clear()
             kept[key] = program.finished()
-            return program
-        return kept[key]
+        return program
 
     def fast(image: Picture, /, *arguments: object, **named: object) -> Picture:
         kernels = require_kernels()
@@ -91,12 +92,12 @@ def replace_v2_kernel(
     speedup: Speedup, name: str, fast: Function, image_type: type | None = None
 ) -> None:
     """Register `fast` as v2's kernel for one type, or for tensors, plain or `tv_tensors.Image`."""
-    module = sys.modules["torchvision.transforms.v2.functional"]
-    registry = module._utils._KERNEL_REGISTRY[getattr(module, name)]
+    from torchvision.transforms.v2 import functional
+
+    registry = torch_private.v2_kernels[getattr(functional, name)]
     speedup.undo.callback(registry.update, dict(registry))
     entry = types.SimpleNamespace(kernel=registry[image_type or torch.Tensor])
     speedup.replace(entry, "kernel", fast)
     registry[image_type or torch.Tensor] = entry.kernel
     if image_type is None:
-        wrapped = module._utils._kernel_tv_tensor_wrapper(entry.kernel)
-        registry[sys.modules["torchvision.tv_tensors"].Image] = wrapped
+        registry[tv_tensors.Image] = torch_private.v2_kernel_for_marks(entry.kernel)

@@ -285,7 +285,8 @@ def _draw_step(item: Item, step: Step) -> None:
         _adjust(item, step, kind, step.factor)
     else:
         _add(item, kind)
-        if kind == s.COPY and step.new_channels:  # ToTensor makes it contiguous
+        if step.makes_contiguous:
             item.interleaved = item.interleaved and step.channels == 1 and not item.gapped
-        item.loses_info = item.loses_info or (kind == s.GRAY and step.new_channels == 3)
+        if step.makes_pil or step.new_channels == 3:  # a new PIL image
+            item.interleaved = item.loses_info = True
         item.gapped = False

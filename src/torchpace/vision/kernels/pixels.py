@@ -11,7 +11,15 @@ from numba import types
 from numba.extending import intrinsic
 
 from torchpace.ops.native import Floats, numba_type
-from torchpace.ops.simd import Vector, emit_call, emit_shuffle, emit_splat, llvm_vector
+from torchpace.ops.simd import (
+    Vector,
+    emit_call,
+    emit_load,
+    emit_shuffle,
+    emit_splat,
+    emit_store,
+    llvm_vector,
+)
 
 LANES = 16  # pixels computed at once
 RUN = 8  # pixels moved at once; fewer than LANES, so that narrow images gain too
@@ -52,13 +60,13 @@ def _shuffle(builder: ir.IRBuilder, lanes: Sequence[int], *vectors: ir.Value) ->
     return emit_shuffle(builder, vectors[0], vectors[-1], [*lanes])
 
 
-def _reader(element: ir.Type, stride: int) -> Callable[[int], Vector]:
-    @_instruction(_RUN, types.intp)
+def _reader(element: ir.Type, stride: int, count: int = RUN) -> Callable[[int], Vector]:
+    @_instruction(Vector(count), types.intp)
     def read(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
-        span = (RUN - 1) * stride + 1
+        span = (count - 1) * stride + 1
         place = builder.inttoptr(address, ir.VectorType(element, span).as_pointer())
         run = _shuffle(builder, range(0, span, stride), builder.load(place, align=1))
-        return builder.uitofp(run, llvm_vector(RUN)) if element == _BYTE else run
+        return builder.uitofp(run, llvm_vector(count)) if element == _BYTE else run
 
     return read
 
@@ -81,6 +89,7 @@ def _writer(element: ir.Type, channels: int) -> Callable[..., None]:
 # RUN pixels to and from an address. A "third" is one channel of three interleaved ones.
 read_floats, read_float_third = _reader(_FLOAT, 1), _reader(_FLOAT, 3)
 read_bytes, read_byte_third = _reader(_BYTE, 1), _reader(_BYTE, 3)
+read_byte_lanes = _reader(_BYTE, 1, LANES)
 write_floats, write_float_triples = _writer(_FLOAT, 1), _writer(_FLOAT, 3)
 write_bytes, write_byte_triples = _writer(_BYTE, 1), _writer(_BYTE, 3)
 
@@ -93,6 +102,24 @@ reverse = _instruction(_RUN, _RUN)(lambda builder, x: _shuffle(builder, range(RU
 def counting_from(builder: ir.IRBuilder, first: ir.Value) -> ir.Value:
     offsets = llvm_vector(LANES)([*map(float, range(LANES))])
     return builder.fadd(emit_splat(builder, first, LANES), offsets)
+
+
+@_instruction(types.void, _FLOATS, types.intp, _FLOATS, types.intp)
+def transpose(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
+    """`simd.transpose_block` of RUN floats, but quicker: loading half rows saves a shuffle."""
+    source, source_pitch, target, target_pitch = arguments
+    for column in (0, 4):
+        starts = (builder.mul(source_pitch, source_pitch.type(y)) for y in range(RUN))
+        halves = [emit_load(builder, builder.gep(source, [_INT(column)]), at, 4) for at in starts]
+        rows = [_shuffle(builder, range(8), halves[y], halves[y + 4]) for y in range(4)]
+        for _ in range(2):
+            rows = [
+                _shuffle(builder, [lane + high for lane in (0, 8, 1, 9, 4, 12, 5, 13)], *pair)
+                for pair in ((rows[0], rows[2]), (rows[1], rows[3]))
+                for high in (0, 2)
+            ]
+        for y, row in enumerate(rows, column):
+            emit_store(builder, target, builder.mul(target_pitch, target_pitch.type(y)), row)
 
 
 def _emit_gather(builder: ir.IRBuilder, element: ir.Type, *arguments: ir.Value) -> ir.Value:

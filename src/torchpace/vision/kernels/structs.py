@@ -5,7 +5,7 @@ A transform becomes `Step`s, which hold its settings. For each `Item`, `draw` tu
 """
 
 import ctypes
-from typing import TypeVar
+from typing import Any, TypeVar
 
 S = TypeVar("S", bound=ctypes.Structure)
 
@@ -40,7 +40,7 @@ OUT_OF_RANGE, OUT_OF_MEMORY = 1, 2
 
 
 def _struct(cls: type[S]) -> type[S]:
-    scalars = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
+    scalars: dict[type, Any] = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
     cls._fields_ = [(name, scalars.get(kind, kind)) for name, kind in cls.__annotations__.items()]
     return cls
 
@@ -113,6 +113,8 @@ class Step(ctypes.Structure):
     saturation: Range
     hue: Range
     new_channels: int
+    makes_contiguous: bool
+    makes_pil: bool
     inplace: bool
     is_noise: bool
     factor: float

@@ -93,6 +93,22 @@ def copy_plane(
     address, item_bytes, _, height, width, plane, source_pitch, stride = source
     address += channel * plane * item_bytes
     scaled = factor != 1 or mean != 0 or std != 1
+    if stride == 1 and width >= LANES and item_bytes != 8:  # the usual case, with wider vectors
+        if width == pitch == source_pitch:
+            height, width = 1, height * width
+        total = splat(0, LANES)
+        for y in range(height):
+            row, x = address + y * source_pitch * item_bytes, 0
+            while x < width:
+                x = min(x, width - LANES)
+                if item_bytes == 1:
+                    lanes = px.read_byte_lanes(row + x)
+                else:
+                    lanes = load(pointer(row, np.float32), x, LANES)
+                    total += lanes
+                store(target, y * pitch + x, (lanes * factor - mean) / std if scaled else lanes)
+                x += LANES
+        return sum_lanes(total)
     in_runs = width >= RUN and item_bytes != 8 and (abs(stride) == 1 or abs(stride) == 3)
     back = (RUN - 1) * stride * item_bytes if stride < 0 else 0
     checksum = splat(0, RUN)
