@@ -63,7 +63,7 @@ def tune(name, budget, window):
     options += ["--plan", str(KEPT / f"{name}.toml"), "--json", str(KEPT / f"{name}.json")]
     command = [*TORCHPACE, "tune", *options, str(WORKLOADS / f"{name}.py")]
     subprocess.run(command, cwd=ROOT, check=True)
-    speedup = json.loads((KEPT / f"{name}.json").read_text(encoding="utf-8"))["tuning"]["speedup"]
+    speedup = json.loads((KEPT / f"{name}.json").read_text(encoding="utf-8"))["tune"]["speedup"]
     gain = f"{speedup:.2f}x" if speedup else "no final trials"
     record("tune-trials", f"`{name}.py`", {"Against `python`": gain})
 
