@@ -25,11 +25,10 @@ AVX-512 it saves only those with padding there.
 
 Where stock is as fast:
 
-- one image with a small map and many weights;
-- 1x1 layers of some 256 channels or more;
-- the forward pass of a wide first layer or a wide depthwise filter, and of a strided layer of some
-  256 channels or more;
-- the backward pass of a layer with up to 8 output channels.
+- one small image with many weights or a 1x1 filter;
+- 1x1 layers of some 256 channels or more, and the forward pass of strided layers that wide;
+- the forward pass of most filters above 5x5 with few channels, and of depthwise ones above 3x3;
+- the backward pass of large maps with up to 8 output channels.
 
 Also for three dimensions, channels-last, other types, where oneDNN is turned off or set to a lower
 precision, and where scratch memory would pass 80 MB. A call is redone by stock code if an infinity

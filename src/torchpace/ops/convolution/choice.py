@@ -4,7 +4,7 @@ It loses time to a fixed cost for each call, to copying maps and weights into it
 padding, and to narrow maps. Our products are no faster than its, so we gain by those or by fewer.
 """
 
-from torchpace.ops.convolution.spec import LANES, ConvSpec, is_depthwise, is_pointwise, weight_count
+from torchpace.ops.convolution.spec import LANES, ConvSpec, is_1x1, is_depthwise, weight_count
 from torchpace.ops.convolution.tiling import products_along
 from torchpace.ops.native import Floats, inline, kernel
 from torchpace.ops.target import is_amd_cpu
@@ -15,6 +15,7 @@ _IS_TIMED = is_amd_cpu()  # elsewhere we take only what must gain
 _PAIRS_GAIN = _IS_TIMED or LANES < 16  # beside a Xeon's two AVX-512 units, transforms are slow
 _LEAST_SHARED = 1 << 18  # multiplications, as is the next
 _QUICK = 1 << 21  # they take less time than a call of oneDNN costs
+_LEAST_FOR_ONEDNN = 20480  # inputs of a single image, in torch's own choice
 _DEEP = 128  # products for each element moved, from where moving it costs stock little
 
 
@@ -52,6 +53,24 @@ def _choose_depthwise(spec: ConvSpec, is_plain_forward: bool, is_backward: bool)
     return DEPTHWISE if is_small and spec.images * spec.groups >= 16 else IM2COL
 
 
+@inline
+def _is_one_product(spec: ConvSpec) -> bool:
+    """Whether stock would multiply one small image by the weights where they lie."""
+    outputs = spec.rows.outputs * spec.columns.outputs
+    is_light = is_1x1(spec) and spec.groups * spec.in_channels * outputs <= _LEAST_FOR_ONEDNN
+    return spec.images == 1 and (is_light or (outputs <= 64 and weight_count(spec) >= 1 << 15))
+
+
+@inline
+def _im2col_gains(spec: ConvSpec, is_plain_forward: bool, is_backward: bool) -> bool:
+    """Copying the inputs for each tap must cost less than what stock loses."""
+    _, _, channels, filters, rows, columns = spec
+    overlaps = rows.taps > rows.stride or columns.taps > columns.stride
+    if overlaps and channels * rows.taps * columns.taps >= _DEEP and filters >= 32:
+        return not is_plain_forward and channels < 16
+    return is_plain_forward or filters > 8 or channels < (2 if is_backward else 32)
+
+
 @kernel
 def choose(spec: ConvSpec, is_plain_forward: bool, is_backward: bool, pairs: bool) -> int:
     """The forward pass of a transposed layer is neither of the two."""
@@ -59,34 +78,21 @@ def choose(spec: ConvSpec, is_plain_forward: bool, is_backward: bool, pairs: boo
         return _choose_depthwise(spec, is_plain_forward, is_backward)
     images, _, channels, filters, rows, columns = spec
     outputs, taps = rows.outputs * columns.outputs, rows.taps * columns.taps
-    is_1x1, is_quick = (
-        is_pointwise(rows) and is_pointwise(columns),
-        _multiplications(spec) <= _QUICK,
-    )
-    if images == 1 and outputs <= 64 and weight_count(spec) >= 1 << 15:
-        return STOCK  # it is one product, with the weights in place
+    narrowest, is_quick = min(channels, filters), _multiplications(spec) <= _QUICK
     products = products_along(rows, pairs) * products_along(columns, pairs)
     saving = outputs * taps / products if products else 0.0
-    if not (_IS_TIMED or is_quick or (saving >= 2 and min(channels, filters) >= 32)):
+    if _is_one_product(spec) or not (_IS_TIMED or is_quick or (saving >= 2 and narrowest >= 32)):
         return STOCK
     is_deep = channels * filters >= _DEEP * (channels + filters)
-    if is_deep and saving < 1.3 and images * outputs >= 128 and (is_1x1 or is_plain_forward):
+    if is_deep and saving < 1.3 and images * outputs >= 128 and (is_1x1(spec) or is_plain_forward):
         return STOCK
 
     # im2col takes one image at a time, and shares only images and their bands among threads.
-    few_outputs = outputs < (16 if is_1x1 or channels < 16 else 64)
-    few_bands = images * outputs < 64 * team_for(spec) and min(channels, filters) >= 64
+    few_outputs = outputs < (16 if is_1x1(spec) or channels < 16 else 64)
+    few_bands = images * outputs < 64 * team_for(spec) and narrowest >= 64
     saves = saving > 1 and channels * saving >= 4 * LANES and filters >= 8
     if saving and (few_outputs or few_bands or saves):
-        return WINOGRAD
-    if is_quick or is_1x1:
-        return IM2COL
-    overlaps = rows.taps > rows.stride or columns.taps > columns.stride
-    if (
-        overlaps
-        and channels * taps >= _DEEP
-        and filters >= 32
-        and (is_plain_forward or channels >= 16)
-    ):
-        return STOCK
-    return STOCK if is_backward and filters <= 8 and channels > 1 else IM2COL
+        many_pieces = taps > 25 and narrowest < 32 and saving < 4  # each with its own transform
+        return STOCK if many_pieces and not (is_quick or is_backward) else WINOGRAD
+    gains = is_quick or is_1x1(spec) or _im2col_gains(spec, is_plain_forward, is_backward)
+    return IM2COL if gains else STOCK

@@ -1,8 +1,7 @@
 """Convolutions as one matrix product for each band of an image, with weights and maps in place.
 
 A matrix has a row for each input channel and tap, and a column for each output. A 1x1 layer's
-inputs are that matrix. Otherwise each plane is first padded and split into the stride's phases, so
-that a tap's row is a few contiguous runs.
+inputs are that matrix. A depthwise layer needs none, and its bands go to `stencil`.
 """
 
 import numpy as np
@@ -38,9 +37,9 @@ from torchpace.ops.convolution.spec import (
     clear,
     extent,
     fill,
+    is_1x1,
     is_depthwise,
     is_given,
-    is_pointwise,
     odd_lines,
     round_up,
     weight_count,
@@ -65,7 +64,7 @@ _LEAST_OUTPUTS = 64
 
 @inline
 def _is_in_place(spec: ConvSpec) -> bool:
-    return is_pointwise(spec.rows) and is_pointwise(spec.columns) and not is_depthwise(spec)
+    return is_1x1(spec) and not is_depthwise(spec)
 
 
 @kernel

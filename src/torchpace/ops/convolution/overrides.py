@@ -10,6 +10,7 @@ from torchpace.ops.convolution.spec import (
     Axis,
     ConvSpec,
     Task,
+    is_1x1,
     is_given,
     is_pointwise,
     pointwise_axis,
@@ -160,14 +161,14 @@ def _is_covered(axis: Axis) -> bool:
 
 @kernel
 def _simplified(spec: ConvSpec, keeps_inputs: bool) -> ConvSpec:
-    """The same convolution with one column, if it can be."""
+    """The same convolution with fewer axes. A transposed layer's bias needs the inputs kept."""
     images, groups, in_channels, out_channels, rows, columns = spec
     if (
         not keeps_inputs and groups == 1 and _is_covered(rows) and _is_covered(columns)
     ):  # a linear layer
         in_channels *= rows.taps * columns.taps
         rows = columns = pointwise_axis(1)
-    elif is_pointwise(rows) and is_pointwise(columns):
+    elif is_1x1(spec):
         rows, columns = pointwise_axis(rows.inputs * columns.inputs), pointwise_axis(1)
     elif is_pointwise(rows) and rows.inputs == 1:
         rows, columns = columns, rows

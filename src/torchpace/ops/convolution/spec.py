@@ -89,6 +89,12 @@ def is_pointwise(axis: Axis) -> bool:
 
 
 @inline
+def is_1x1(spec: ConvSpec) -> bool:
+    """And with neither stride nor padding."""
+    return is_pointwise(spec.rows) and is_pointwise(spec.columns)
+
+
+@inline
 def is_depthwise(spec: ConvSpec) -> bool:
     return spec.in_channels == 1 and spec.out_channels == 1
 
