@@ -69,9 +69,9 @@ def autocast(model, images):
 
 
 def backward_under_autocast(model, images):
-    outputs = model[:-1](images)
+    outputs = model(images)
     with torch.autocast("cpu"):
-        return gradients(model[:-1], outputs)
+        return gradients(model, outputs)
 
 
 def checkpointed(model, images):
@@ -83,7 +83,7 @@ def checkpointed_reentrant(model, images):
 
 
 def hooked_and_parametrized(model, images):
-    for layer in (model[3], model[-1]):
+    for layer in (model[3], model[-2]):
         nn.utils.parametrizations.weight_norm(layer)
         layer.register_forward_hook(lambda _, inputs, outputs: outputs.mul_(2))
         layer.register_full_backward_hook(lambda _, inward, outward: (inward[0] * 3,))
@@ -148,4 +148,6 @@ def test_results_are_stock(sped_up, use):
     torch.testing.assert_close(ours, stock, rtol=1e-3, atol=2e-5)
     applied = {entry.speedup for entry in log.entries if entry.outcome == "applied"}
     # Under autocast the layers compute in bfloat16, which is stock's.
-    assert applied >= (set() if use is autocast else set(NAMES))
+    # A compiled graph draws its masks by another operator.
+    left_out = {autocast: NAMES, compiled_whole: ["dropout-masks"]}.get(use, [])
+    assert applied >= set(NAMES).difference(left_out)
