@@ -110,7 +110,7 @@ def _cause(job: Job, work: Profile, loader: Loader, is_off_cpu: bool) -> tuple[s
     if part(work.where(_is_in_users_dataset)) < 0.3:
         return "Fetching and collating samples one at a time", job.run_command
     advice = "Do what is the same on every epoch once, in __init__."
-    if not loader.is_ours:
+    if not (loader.is_ours and loader.workers):
         advice += '\nSpread the rest over free cores: torchpace.DataLoader(..., workers="auto")'
     return "Preparing samples on the CPU", advice
 
@@ -155,7 +155,7 @@ def check_traces(traces: "TraceEvidence") -> Iterator[Finding]:
     more = "Raise num_workers" if traces.has_loader_workers else "Set num_workers on the DataLoader"
     yield finding(
         f"Waiting for the DataLoader takes {traces.data_share:.0%} of each step",
-        f"{more}, or use torchpace.DataLoader, which picks the count. "
+        f'{more}, or use torchpace.DataLoader(..., workers="auto"), which picks the count. '
         "`torchpace why` on the script names the costly lines.",
         traces.data_share,
         explains=["gpu-idle"],

@@ -34,6 +34,7 @@ from torchpace.vision.program import Untranslatable
 from torchpace.vision.transforms import TABLE, Transform
 
 Inputs = tuple[object, ...]
+_FLIPS = "RandomHorizontalFlip", "RandomVerticalFlip"  # alone, they cost less than asking us
 # On their own, v1's other classes are as fast, or gain as much through their functionals.
 _V1_THAT_DRAW = (
     *("RandomApply", "RandomCrop", "RandomResizedCrop", "RandomRotation", "RandomAffine"),
@@ -91,8 +92,9 @@ def install(speedup: Speedup) -> None:
         if named or not inputs or not pipeline or not pipeline.transforms:
             return stock(self, *inputs, **named)
         while start < len(pipeline.transforms):
-            is_known = pipeline.names[start] in TABLE
-            if is_known and (done := fused(pipeline, start, inputs)):
+            name, following = [*pipeline.names[start : start + 2], ""][:2]
+            is_known, is_lone_flip = name in TABLE, name in _FLIPS and following not in TABLE
+            if is_known and not is_lone_flip and (done := fused(pipeline, start, inputs)):
                 start, outputs = done[0].stop, done[1]
             elif is_known:
                 start, outputs = start + 1, _as_torchvision(pipeline.transforms[start], inputs)
@@ -104,7 +106,7 @@ def install(speedup: Speedup) -> None:
 
     def install_v2(v2: ModuleType) -> None:
         speedup.around(v2.Compose, "forward", compose)
-        for name in TABLE.keys() - {"RandomChoice", "Identity", "ToPureTensor", "ToImage"}:
+        for name in TABLE.keys() - {*_FLIPS, "RandomChoice", "Identity", "ToPureTensor", "ToImage"}:
             speedup.around(getattr(v2, name), "forward", forward)
 
     fused = guarded(attempt, speedup.on_fault)
