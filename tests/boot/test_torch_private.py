@@ -28,13 +28,6 @@ NOT_TORCHS = {
 }
 # Files whose private names have yet to move. Add none.
 EXEMPT = {
-    "es/centre.py",
-    "es/evaluator.py",
-    "es/graph.py",
-    "es/trial.py",
-    "ops/jit.py",
-    "ops/symbols.py",
-    "ops/team.py",
     "speedups/engine/images.py",
     "speedups/image_conversion.py",
     "speedups/image_kernels.py",

@@ -277,11 +277,6 @@ def own_profiler():
 
 
 if __name__ == "__main__":
-    if loading := sys.modules.get("torchpace.ops.loading"):
-        import numba  # noqa: F401 - once, and not in every fork
-
-        # Scripts this short would never reach the kernels.
-        loading.LazyKernels.after = lambda kernels, _: kernels.load()
     results = {}
     for function in SCRIPTS:
         if os.fork() == 0:

@@ -14,6 +14,7 @@ from typing import Any, Iterable
 # Our name, and its place as "module:attribute".
 PLACES = {
     # What is active on this thread
+    "extension_file": "torch._C:__file__",
     "graph_task_id": "torch._C:_current_graph_task_id",
     "is_forward_grad_enabled": "torch._C:_is_fwd_grad_enabled",
     "saved_tensor_hooks": "torch._C:_autograd._top_saved_tensors_default_hooks",

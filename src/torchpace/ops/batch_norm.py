@@ -72,7 +72,8 @@ def _widen(typing: Any, vector: Any) -> Any:
     half = vector.width // 2
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        parts = [simd.emit_shuffle(builder, *values * 2, [*range(n, n + half)]) for n in (0, half)]
+        (whole,) = values
+        parts = [simd.emit_shuffle(builder, whole, whole, [*range(n, n + half)]) for n in (0, half)]
         wide = [builder.fpext(part, simd.llvm_vector(half, types.float64)) for part in parts]
         return context.make_tuple(builder, signature.return_type, wide)
 

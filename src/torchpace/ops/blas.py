@@ -41,6 +41,11 @@ _LOWER_CASE, _N = 32, ord("n")
 
 
 @inline
+def _size(argument: Int32s) -> int:
+    return int(np.int64(argument[0]))
+
+
+@inline
 def _operand(data: Pointer[Any], leading: int, is_transposed: bool) -> Matrix:
     return transposed(row_major(data, leading)) if is_transposed else row_major(data, leading)
 
@@ -72,9 +77,9 @@ def _override_gemm(symbol: str, elements: Any) -> None:
     ) -> bool:
         left = _operand(b, ldb[0], transpose_b[0] | _LOWER_CASE != _N)
         right = _operand(a, lda[0], transpose_a[0] | _LOWER_CASE != _N)
-        rows, columns, depth = np.int64(n[0]), np.int64(m[0]), np.int64(k[0])
+        rows, columns, depth = _size(n), _size(m), _size(k)
         out, factors = row_major(c, ldc[0]), (np.float64(alpha[0]), np.float64(beta[0]))
-        whole = Product(rows, columns, depth, left, right, out, out, *factors)  # type: ignore[arg-type]
+        whole = Product(rows, columns, depth, left, right, out, out, *factors)
         return _suits(whole) and gemm(whole, threads_for(rows * columns * depth, _LEAST_SHARED))
 
 
@@ -141,11 +146,11 @@ def _override_batch(symbol: str, elements: Any, dtype: type) -> None:
             return False
         left = _operand(pointer(b[0], dtype), ldb[0], transpose_b[0] != _NO_TRANSPOSE)
         right = _operand(pointer(a[0], dtype), lda[0], transpose_a[0] != _NO_TRANSPOSE)
-        rows, columns, depth = np.int64(n[0]), np.int64(m[0]), np.int64(k[0])
+        rows, columns, depth = _size(n), _size(m), _size(k)
         out = row_major(pointer(c[0], dtype), ldc[0])
         factors = np.float64(alpha[0]), np.float64(beta[0])
-        first = Product(rows, columns, depth, left, right, out, out, *factors)  # type: ignore[arg-type]
-        return _suits(first) and _multiply_batch(first, (b, a, c), np.int64(counts[0]))  # type: ignore[arg-type]
+        first = Product(rows, columns, depth, left, right, out, out, *factors)
+        return _suits(first) and _multiply_batch(first, (b, a, c), _size(counts))
 
 
 _override_gemm("sgemm_", Floats)

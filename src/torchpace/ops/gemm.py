@@ -93,7 +93,7 @@ def like(typing: Any, data: Any, address: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _tile(typing: Any, product: Any, rows: Any, vectors: Any) -> Any:
+def multiply_tile(typing: Any, product: Any, rows: Any, vectors: Any) -> Any:
     """A product of `rows` rows, in as many `vectors` as cover its columns.
 
     The rows of `right` must be contiguous, and readable to the end of the last vector.
@@ -195,18 +195,18 @@ def _multiply_strip(strip: Product, rows: int, panel_stride: int) -> None:
         if start < rows * width and strip.left.column_stride == 1:
             next_row = (rows + start // width) * strip.left.row_stride
             _prefetch_run(strip.left.data, next_row, strip.depth)
-        _tile(_tile_at(strip, start, width, panel), rows, TILE_VECTORS)
+        multiply_tile(_tile_at(strip, start, width, panel), rows, TILE_VECTORS)
         panel += panel_stride
     last = _tile_at(strip, whole, strip.columns - whole, panel)
     vectors = ceil_div(last.columns, _lanes(panel))
     if vectors == 1:
-        _tile(last, rows, 1)
+        multiply_tile(last, rows, 1)
     elif vectors == 2:
-        _tile(last, rows, 2)
+        multiply_tile(last, rows, 2)
     elif TILE_VECTORS > 2 and vectors == 3:
-        _tile(last, rows, 3)
+        multiply_tile(last, rows, 3)
     elif TILE_VECTORS > 2 and vectors == 4:
-        _tile(last, rows, 4)
+        multiply_tile(last, rows, 4)
 
 
 @inline

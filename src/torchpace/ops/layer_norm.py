@@ -49,7 +49,7 @@ _MOST_DIMS = 8
 
 class _Layer(NamedTuple):
     rows: int
-    count: int  # in a row
+    length: int  # in a row
     x: Floats
     weight: Floats  # may be null
     mean: Floats
@@ -66,32 +66,32 @@ def _row_length(input: Tensor, shape: IntArrayRef, weight: Tensor, bias: Tensor)
             is_contiguous_float32(given) and has_shape(given, shape.values, shape.length)
         ):
             return 0
-    count, trailing = 1, sizes(input) + (dim(input) - shape.length)
+    length, trailing = 1, sizes(input) + (dim(input) - shape.length)
     for axis in range(shape.length):
-        count *= trailing[axis] if trailing[axis] == shape.values[axis] else 0
-    return count
+        length *= trailing[axis] if trailing[axis] == shape.values[axis] else 0
+    return length
 
 
 @inline
-def _weighted(value: Vector, weight: Floats, at: int, count: int) -> Vector:
-    return value * read(weight, at, count) if address_of(weight) else value
+def _weighted(value: Vector, weight: Floats, at: int, length: int) -> Vector:
+    return value * read(weight, at, length) if address_of(weight) else value
 
 
 @kernel
 def _normalize(
     thread_id: int, team_size: int, layer: _Layer, bias: Floats, eps: float, result: Floats
 ) -> None:
-    count = layer.count
+    length = layer.length
     for row in range(*share(layer.rows, thread_id, team_size)):
-        x, out = layer.x + row * count, result + row * count
-        mean = np.float32(row_dot(x, no_row(), count) / count)
-        for at in range(0, count, WIDTH):
-            write(out, at, count, read(x, at, count) - mean)
-        scale = np.float32(1 / math.sqrt(row_dot(out, out, count) / count + eps))
+        x, out = layer.x + row * length, result + row * length
+        mean = np.float32(row_dot(x, no_row(), length) / length)
+        for at in range(0, length, WIDTH):
+            write(out, at, length, read(x, at, length) - mean)
+        scale = np.float32(1 / math.sqrt(row_dot(out, out, length) / length + eps))
         layer.mean[row], layer.inverse_deviation[row] = mean, scale
-        for at in range(0, count, WIDTH):
-            value = _weighted(read(out, at, count) * scale, layer.weight, at, count)
-            write(out, at, count, value + read(bias, at, count) if address_of(bias) else value)
+        for at in range(0, length, WIDTH):
+            value = _weighted(read(out, at, length) * scale, layer.weight, at, length)
+            write(out, at, length, value + read(bias, at, length) if address_of(bias) else value)
 
 
 @override("_ZN2at6native14layer_norm_cpuERKNS_6TensorEN3c108ArrayRefIlEERKSt8optionalIS1_ESA_d")
@@ -103,8 +103,8 @@ def layer_norm(
     bias: OptionalTensor,
     eps: float,
 ) -> bool:
-    count = _row_length(input, shape, unwrap(weight), unwrap(bias))
-    if not count:
+    length = _row_length(input, shape, unwrap(weight), unwrap(bias))
+    if not length:
         return False
     dims, kept = dim(input), stack_array(_MOST_DIMS, np.int64)
     for axis in range(dims):
@@ -114,8 +114,8 @@ def layer_norm(
     if not (out and mean and scale):
         release((out, mean, scale))
         return False
-    rows = numel(input) // count
-    layer = _Layer(rows, count, floats(input), floats(unwrap(weight)), floats(mean), floats(scale))
+    rows = numel(input) // length
+    layer = _Layer(rows, length, floats(input), floats(unwrap(weight)), floats(mean), floats(scale))
     arguments = layer, floats(unwrap(bias)), eps, floats(out)
     parallel(threads_for(numel(input), _LEAST_SHARED), _normalize, arguments)
     give(result, (out, mean, scale))
@@ -127,27 +127,27 @@ def _differentiate(
     thread_id: int, team_size: int, layer: _Layer, gradients: Floats, result: Floats, sums: Floats
 ) -> None:
     """`sums` has two rows for each thread: its parts of the weight's and the bias's gradients."""
-    count = layer.count
-    for_weight, for_bias = sums + 2 * thread_id * count, sums + (2 * thread_id + 1) * count
+    length = layer.length
+    for_weight, for_bias = sums + 2 * thread_id * length, sums + (2 * thread_id + 1) * length
     for row in range(*share(layer.rows, thread_id, team_size)):
-        x, gradient = layer.x + row * count, gradients + row * count
+        x, gradient = layer.x + row * length, gradients + row * length
         mean, scale, plain, aligned = layer.mean[row], layer.inverse_deviation[row], 0.0, 0.0
-        for start in range(0, count, RUN):
+        for start in range(0, length, RUN):
             plains = aligneds = simd.splat(0, WIDTH)
-            for at in range(start, min(start + RUN, count), WIDTH):
-                normal = within((read(x, at, count) - mean) * scale, at, count, 0.0)
-                given = read(gradient, at, count)
-                write(for_weight, at, count, fma(given, normal, read(for_weight, at, count)))
-                write(for_bias, at, count, given + read(for_bias, at, count))
-                given = _weighted(given, layer.weight, at, count)
+            for at in range(start, min(start + RUN, length), WIDTH):
+                normal = within((read(x, at, length) - mean) * scale, at, length, 0.0)
+                given = read(gradient, at, length)
+                write(for_weight, at, length, fma(given, normal, read(for_weight, at, length)))
+                write(for_bias, at, length, given + read(for_bias, at, length))
+                given = _weighted(given, layer.weight, at, length)
                 plains, aligneds = plains + given, fma(given, normal, aligneds)
             plain, aligned = plain + simd.sum_lanes(plains), aligned + simd.sum_lanes(aligneds)
         if address_of(result):
-            offset, slope = np.float32(plain / count), np.float32(-aligned * scale / count)
-            for at in range(0, count, WIDTH):
-                given = _weighted(read(gradient, at, count), layer.weight, at, count) - offset
-                value = fma(read(x, at, count) - mean, slope, given) * scale
-                write(result + row * count, at, count, value)
+            offset, slope = np.float32(plain / length), np.float32(-aligned * scale / length)
+            for at in range(0, length, WIDTH):
+                given = _weighted(read(gradient, at, length), layer.weight, at, length) - offset
+                value = fma(read(x, at, length) - mean, slope, given) * scale
+                write(result + row * length, at, length, value)
 
 
 @override(
@@ -165,16 +165,16 @@ def layer_norm_backward(
     bias: OptionalTensor,
     output_mask: int,
 ) -> bool:
-    count = _row_length(input, shape, unwrap(weight), unwrap(bias))
-    if not (count and is_contiguous_float32(gradient) and have_same_shape(gradient, input)):
+    length = _row_length(input, shape, unwrap(weight), unwrap(bias))
+    if not (length and is_contiguous_float32(gradient) and have_same_shape(gradient, input)):
         return False
-    rows = numel(input) // count
+    rows = numel(input) // length
     for statistic in (mean, scale):
         if not is_contiguous_float32(statistic) or numel(statistic) != rows:
             return False
     wanted = is_wanted(output_mask, 0), is_wanted(output_mask, 1), is_wanted(output_mask, 2)
     threads = threads_for(numel(input), _LEAST_SHARED)
-    block = malloc(8 * threads * count)
+    block = malloc(8 * threads * length)
     made = (
         empty(dim(input), sizes(input), FLOAT32) if wanted[0] else NO_TENSOR,
         empty(shape.length, shape.values, FLOAT32) if wanted[1] and unwrap(weight) else NO_TENSOR,
@@ -184,16 +184,16 @@ def layer_norm_backward(
         release(made)
         free(block)
         return False
-    sums = pointer(memset(block, 0, 8 * threads * count), np.float32)
-    layer = _Layer(rows, count, floats(input), floats(unwrap(weight)), floats(mean), floats(scale))
+    sums = pointer(memset(block, 0, 8 * threads * length), np.float32)
+    layer = _Layer(rows, length, floats(input), floats(unwrap(weight)), floats(mean), floats(scale))
     parallel(threads, _differentiate, (layer, floats(gradient), floats(made[0]), sums))
     for which in range(2):
         out = floats(made[1 + which])
-        for at in range(0, count if wanted[1 + which] else 0, WIDTH):
+        for at in range(0, length if wanted[1 + which] else 0, WIDTH):
             total = simd.splat(0, WIDTH)
             for thread_id in range(threads):
-                total += read(sums + (2 * thread_id + which) * count, at, count)
-            write(out, at, count, total)
+                total += read(sums + (2 * thread_id + which) * length, at, length)
+            write(out, at, length, total)
     free(block)
     give(result, made)
     return True

@@ -58,7 +58,7 @@ def _tempered(word: np.uint32) -> np.uint32:
 def _draw(engine: Words, mask: Floats, count: int, limit: int) -> None:
     """Each draw is the low 53 bits of two words, of which the first is the higher."""
     state, words = engine + _STATE, stack_array(626, np.uint32)
-    used, done, held = _WORDS + 1 - np.int64(engine[_LEFT]), 0, 0
+    used, done, held = _WORDS + 1 - int(np.int64(engine[_LEFT])), 0, 0
     while done < count:
         if used == _WORDS:
             _advance(state)

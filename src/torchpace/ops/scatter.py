@@ -46,17 +46,17 @@ _LEAST_SHARED = 1 << 16  # elements
 
 class _Rows(NamedTuple):
     data: Floats
-    count: int
+    number: int
     length: int
-    index: Int64s  # where each goes
-    index_stride: int
+    places: Int64s  # where each goes
+    place_stride: int
     skipped: int  # an index whose rows are left out
 
 
 @kernel
 def _are_within(rows: _Rows, table_rows: int) -> bool:
-    for row in range(rows.count):  # noqa: SIM110 - numba has no generators
-        if not 0 <= rows.index[row * rows.index_stride] < table_rows:
+    for row in range(rows.number):  # noqa: SIM110 - numba has no generators
+        if not 0 <= rows.places[row * rows.place_stride] < table_rows:
             return False
     return True
 
@@ -72,8 +72,8 @@ def _add_share(
         memset(own, 0, own_bytes)
     elif address_of(initial) != address_of(table):
         memcpy(own, address_of(initial + first * length), own_bytes)
-    for row in range(rows.count):
-        index = rows.index[row * rows.index_stride]
+    for row in range(rows.number):
+        index = rows.places[row * rows.place_stride]
         if first <= index < last and index != rows.skipped:
             source, total = rows.data + row * length, table + index * length
             for at in range(0, length, WIDTH):
@@ -82,7 +82,7 @@ def _add_share(
 
 @inline
 def _add(rows: _Rows, out: Tensor, initial: Floats) -> None:
-    threads = threads_for(numel(out) + rows.count * rows.length, _LEAST_SHARED)
+    threads = threads_for(numel(out) + rows.number * rows.length, _LEAST_SHARED)
     parallel(threads, _add_share, (rows, floats(out), sizes(out)[0], initial))
 
 
@@ -138,7 +138,7 @@ def embedding_backward(
         return False
     length = sizes(gradient)[dim(gradient) - 1] if dim(gradient) else 0
     rows = _Rows(floats(gradient), numel(index), length, int64s(index), 1, padding_index)
-    if scale_by_frequency or numel(gradient) != rows.count * length:
+    if scale_by_frequency or numel(gradient) != rows.number * length:
         return False
     out = (
         empty(2, shape_of((table_rows, length)), FLOAT32)

@@ -6,7 +6,7 @@ one. A width must be a constant. Memory is a pointer to float32 or float64, alig
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 from numba import types
@@ -20,7 +20,23 @@ REGISTERS = 32 if register_bytes() == 64 else 16
 _INT = cgutils.int32_t
 
 
-class Vector(types.Type):
+if TYPE_CHECKING:
+
+    class _Type:
+        """What mypy needs to know of a vector's arithmetic."""
+
+        __array_ufunc__ = None
+
+        def __init__(self, name: str) -> None: ...
+        def __call__(self, *parameters: Any) -> Any: ...
+        def __add__(self, other: Any) -> Any: ...
+
+        __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __add__
+else:
+    _Type = types.Type
+
+
+class Vector(_Type):
     def __init__(self, width: int, element: Any = types.float32) -> None:
         self.width, self.element = width, element
         super().__init__(f"torchpace_{element}x{width}")
@@ -310,30 +326,3 @@ def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
         emit_prefetch(builder, values[0], values[1], level=2)
 
     return types.void(pointer, types.intp), generate
-
-
-def pointer_to(element: Any) -> Any:
-    """For kernels, from an address such as `tensor.data_ptr()` to a pointer to such elements.
-
-    Unlike an array, a pointer costs nothing to pass from function to function.
-    """
-    kind = types.CPointer(element)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.inttoptr(values[0], context.get_value_type(kind))
-
-    return intrinsic(lambda typing, address: (kind(types.intp), generate))
-
-
-floats = pointer_to(types.float32)
-
-
-@intrinsic
-def shifted(typing: Any, pointer: Any, elements: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.gep(values[0], [values[1]])
-
-    return pointer(pointer, types.intp), generate
-
-
-FLOATS = types.CPointer(types.float32)

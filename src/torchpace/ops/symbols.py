@@ -5,6 +5,8 @@ import ctypes
 import functools
 import sys
 
+from torchpace.boot import torch_private
+
 
 def find_symbol(name: str) -> int:
     """The address that torch itself would call; 0 if there is none."""
@@ -16,9 +18,7 @@ def find_symbol(name: str) -> int:
 
 @functools.cache
 def _libraries() -> list[ctypes.CDLL]:
-    import torch
-
     if sys.platform == "win32":
         return [ctypes.CDLL(name) for name in ("ucrtbase", "libiomp5md", "torch_cpu")]
     # The global names first: another OpenMP runtime may have been loaded in place of torch's own.
-    return [ctypes.CDLL(None), ctypes.CDLL(torch._C.__file__)]
+    return [ctypes.CDLL(None), ctypes.CDLL(torch_private.extension_file)]

@@ -36,6 +36,7 @@ from torchpace.speedups.engine.registry import Exactness, register
 if TYPE_CHECKING:
     from torchpace.ops.loader import Kernels
 
+_KERNELS = "torchpace.speedups.kernels.page_pool"
 _THEIR_SETTING = r"(?i)malloc[._](mmap_threshold|mmap_max|trim_threshold|top_pad)"
 _STATM = b"/proc/self/statm"
 
@@ -44,7 +45,7 @@ def example() -> list[torch.Tensor]:
     return [(torch.randn(size) * 2).sum() for size in (300_000, 200_000, 300_000)]
 
 
-@register("allocator", Exactness.IDENTICAL, example=example)
+@register("allocator", Exactness.IDENTICAL, example=example, kernels=[_KERNELS])
 def install(speedup: Speedup) -> None:
     if sys.platform != "linux" or os.uname().machine != "x86_64" or not os.path.exists(_STATM):
         return
@@ -81,7 +82,7 @@ def _check_malloc_is_stock() -> None:
 def _start_pool() -> "Kernels":
     from torchpace.ops.loader import load_kernels
 
-    pool = load_kernels("torchpace.speedups.kernels.page_pool", must_be_kept=True)
+    pool = load_kernels(_KERNELS, must_be_kept=True)
     names = ("watch", "before_fork", "after_fork_in_parent", "after_fork_in_child")
     pool.start(_STATM, *(pool.addresses[name] for name in names))
     return pool

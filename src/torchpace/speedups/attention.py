@@ -19,21 +19,23 @@ use this operator, and its parts gain from `linear-layers`, `softmax` and `dropo
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import on_amd, register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
     joined, mask = torch.randn(2, 9, 3, 2, 8).permute(2, 0, 3, 1, 4), torch.randn(9, 9)
     return [
-        *with_gradients(lambda *qkv: scaled_dot_product_attention(*qkv, is_causal=True), *joined),
         *with_gradients(
-            lambda *qkv: scaled_dot_product_attention(*qkv, mask, scale=0.3), *joined.contiguous()
+            lambda q, k, v: scaled_dot_product_attention(q, k, v, is_causal=True), *joined
+        ),
+        *with_gradients(
+            lambda q, k, v: scaled_dot_product_attention(q, k, v, mask, scale=0.3),
+            *joined.contiguous(),
         ),
     ]
 
 
-@register("attention", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.attention", only_on_amd=True)
+register_overrides(
+    "attention", Exactness.ROUNDING, "torchpace.ops.attention", example=_example, applies=on_amd
+)

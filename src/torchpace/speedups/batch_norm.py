@@ -18,18 +18,17 @@ In evaluation mode, for other types, for channels-last, and for fewer channels t
 import torch
 import torch.nn.functional as F
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
-    running = torch.randn(5), torch.rand(5)
+    mean, variance = torch.randn(5), torch.rand(5)
     inputs = torch.randn(4, 5, 6, 7), torch.randn(5), torch.randn(5)
-    results = with_gradients(lambda x, *affine: F.batch_norm(x, *running, *affine, True), *inputs)
-    return [*results, *running]
+    results = with_gradients(
+        lambda x, weight, bias: F.batch_norm(x, mean, variance, weight, bias, True), *inputs
+    )
+    return [*results, mean, variance]
 
 
-@register("batch-norm", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.batch_norm")
+register_overrides("batch-norm", Exactness.ROUNDING, "torchpace.ops.batch_norm", example=_example)

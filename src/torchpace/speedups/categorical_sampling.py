@@ -17,9 +17,8 @@ For anything else, and for weights that stock refuses.
 
 import torch
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import register_overrides
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -27,6 +26,6 @@ def _example() -> list[torch.Tensor]:
     return [policy.logits, policy.sample(), torch.get_rng_state()]
 
 
-@register("categorical-sampling", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.categorical")
+register_overrides(
+    "categorical-sampling", Exactness.ROUNDING, "torchpace.ops.categorical", example=_example
+)

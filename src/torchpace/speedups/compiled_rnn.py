@@ -32,7 +32,10 @@ from torchpace.ops.recurrent.spec import OPERATORS
 from torchpace.ops.recurrent.stack import RnnArgs, beats_stock, run_stack, step_sizes
 from torchpace.speedups.engine.checks import require_plain_cpu
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.kernels import load_for_speedup
 from torchpace.speedups.engine.registry import Exactness, register
+
+_KERNELS = "torchpace.ops.recurrent.sweeps"
 
 
 def _example() -> list[Any]:
@@ -46,10 +49,10 @@ def _example() -> list[Any]:
     return results
 
 
-@register("compiled-rnn", Exactness.ROUNDING, example=_example)
+@register("compiled-rnn", Exactness.ROUNDING, example=_example, kernels=[_KERNELS])
 def install(speedup: Speedup) -> None:
     node_hooks: list[bool] = []  # the deprecated kind is given whichever node ends a module
-    load = functools.cache(_kernels_or_reason)
+    kernels = load_for_speedup(_KERNELS)
 
     @speedup.guarded
     def check(cell: int, *arguments: Any, **keywords: Any) -> tuple[RnnArgs, list[int], Any]:
@@ -66,8 +69,6 @@ def install(speedup: Speedup) -> None:
             raise Unsupported("the script uses register_backward_hook")
         if torch.is_grad_enabled() and _has_saved_tensor_hooks():
             raise Unsupported("under saved-tensor hooks or non-reentrant checkpointing")
-        if isinstance(kernels := load(), str):
-            raise Unsupported(kernels)
         return stack, sizes, kernels
 
     def fast(cell: int, *arguments: Any, **keywords: Any) -> tuple[Tensor, ...]:
@@ -88,16 +89,6 @@ def install(speedup: Speedup) -> None:
     speedup.before(
         nn.modules.module, "register_module_backward_hook", lambda *_, **__: node_hooks.append(True)
     )
-
-
-def _kernels_or_reason() -> Any:
-    from torchpace.ops.cache import KernelsUnavailable
-    from torchpace.ops.loader import load_kernels
-
-    try:
-        return load_kernels("torchpace.ops.recurrent.sweeps", must_be_kept=True)
-    except KernelsUnavailable as reason:
-        return str(reason)
 
 
 def _has_saved_tensor_hooks() -> bool:

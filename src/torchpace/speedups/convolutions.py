@@ -39,9 +39,8 @@ that a masked input cannot leak into a result by rounding.
 import torch
 import torch.nn.functional as F
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -54,6 +53,6 @@ def _example() -> list[torch.Tensor]:
     return with_gradients(layers, *map(torch.randn, shapes))
 
 
-@register("convolutions", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.convolution.overrides")
+register_overrides(
+    "convolutions", Exactness.ROUNDING, "torchpace.ops.convolution.overrides", example=_example
+)

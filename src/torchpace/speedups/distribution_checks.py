@@ -37,6 +37,7 @@ from torchpace.speedups.engine.registry import Exactness, register
 if TYPE_CHECKING:
     from torchpace.ops.loader import Kernels
 
+_KERNELS = "torchpace.ops.bounds"
 # By the constraint's id: the lowest and highest values, and whether they must be whole.
 _BOUNDS = {
     id(constraints.real): (-math.inf, math.inf, False),
@@ -59,9 +60,9 @@ def _example() -> list[object]:
         return [*results, str(error)]
 
 
-@register("distribution-checks", Exactness.IDENTICAL, example=_example)
+@register("distribution-checks", Exactness.IDENTICAL, example=_example, kernels=[_KERNELS])
 def install(speedup: Speedup) -> None:
-    kernels = load_for_speedup("torchpace.ops.bounds")
+    kernels = load_for_speedup(_KERNELS)
     prove = speedup.attempt(functools.partial(_prove_parameters, kernels))
 
     def initialize(

@@ -17,9 +17,8 @@ For other types, and on builds of torch that draw masks with MKL.
 
 import torch
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import register_overrides
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -29,13 +28,21 @@ def _example() -> list[torch.Tensor]:
     ]
 
 
-@register("dropout-masks", Exactness.IDENTICAL, example=_example)
-def install(speedup: Speedup) -> None:
+def _stock_draws_from_the_twister() -> bool:
+    """Some builds have MKL draw their masks."""
     mask = torch.empty(64, dtype=torch.float32, device="cpu").bernoulli_(generator=_generator())
     uniform = torch.rand(64, dtype=torch.float64, device="cpu", generator=_generator())
-    if mask.tolist() == [value < 0.5 for value in uniform.tolist()]:  # not so with MKL
-        install_overrides(speedup, "torchpace.ops.mt19937")
+    return mask.tolist() == [value < 0.5 for value in uniform.tolist()]
 
 
 def _generator() -> torch.Generator:
     return torch.Generator("cpu").manual_seed(1)
+
+
+register_overrides(
+    "dropout-masks",
+    Exactness.IDENTICAL,
+    "torchpace.ops.mt19937",
+    example=_example,
+    applies=_stock_draws_from_the_twister,
+)

@@ -17,9 +17,8 @@ For other types, for operands that are laid out differently, and for a weighted 
 import torch
 import torch.nn.functional as F
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import on_amd, register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -30,8 +29,11 @@ def _example() -> list[torch.Tensor]:
     return with_gradients(mixed, torch.randn(30, 50))
 
 
-@register("elementwise", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(
-        speedup, "torchpace.ops.elementwise", "torchpace.ops.vector_maths", only_on_amd=True
-    )
+register_overrides(
+    "elementwise",
+    Exactness.ROUNDING,
+    "torchpace.ops.elementwise",
+    "torchpace.ops.vector_maths",
+    example=_example,
+    applies=on_amd,
+)

@@ -38,6 +38,7 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.kernels import handles, load_for_speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
+_KERNELS = "torchpace.ops.optimizers"
 Lists = tuple[list[Tensor], ...]
 
 _LEFT_TO_STOCK = ("capturable", "differentiable", "has_complex", "has_sparse_grad")
@@ -81,9 +82,9 @@ def _example() -> list[Tensor]:
     return weights
 
 
-@register("fused-optimizers", Exactness.ROUNDING, example=_example)
+@register("fused-optimizers", Exactness.ROUNDING, example=_example, kernels=[_KERNELS])
 def install(speedup: Speedup) -> None:
-    kernels = speedup.guarded(load_for_speedup)("torchpace.ops.optimizers")
+    kernels = speedup.guarded(load_for_speedup)(_KERNELS)
     for name, fields in _FIELDS.items():
         step = _stepper({**_SHARED, **fields}, kernels and kernels.step)
         speedup.replace(sys.modules[f"torch.optim.{name}"], name, step)

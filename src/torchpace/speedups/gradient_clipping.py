@@ -27,6 +27,8 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.kernels import handles, load_for_speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
+_KERNELS = "torchpace.ops.optimizers"
+
 
 def _example() -> list[Tensor | None]:
     weights = [torch.zeros(5, 9), torch.zeros(7)]
@@ -35,9 +37,9 @@ def _example() -> list[Tensor | None]:
     return [torch.nn.utils.clip_grad_norm_(weights, 0.5), *(weight.grad for weight in weights)]
 
 
-@register("gradient-clipping", Exactness.ROUNDING, example=_example)
+@register("gradient-clipping", Exactness.ROUNDING, example=_example, kernels=[_KERNELS])
 def install(speedup: Speedup) -> None:
-    kernels = load_for_speedup("torchpace.ops.optimizers")
+    kernels = load_for_speedup(_KERNELS)
     attempt = speedup.attempt(functools.partial(_clip, kernels.clip_norm))
 
     def clip(stock: Function, /, parameters: Iterable[Tensor], *args: Any, **kwargs: Any) -> Any:

@@ -33,8 +33,12 @@ from torchpace.machine import openmp
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 
+_KERNELS = "torchpace.speedups.kernels.openmp_calls"
 
-@register("lasting-threads", Exactness.IDENTICAL, example=None, order=Order.RUNTIME)
+
+@register(
+    "lasting-threads", Exactness.IDENTICAL, example=None, order=Order.RUNTIME, kernels=[_KERNELS]
+)
 def install(speedup: Speedup) -> None:
     if openmp.VARIABLE not in os.environ:
         return
@@ -64,7 +68,7 @@ class OpenMPCompat:
         from torchpace.ops.linkage import linkage_table, redirect
         from torchpace.ops.loader import load_kernels
 
-        kernels = load_kernels("torchpace.speedups.kernels.openmp_calls")
+        kernels = load_kernels(_KERNELS)
         kernels.note_first_cpus()
         for name in ("syscall", "shm_open"):
             if slot := linkage_table(library).slot(name):

@@ -16,9 +16,8 @@ For other types and layouts.
 import torch
 import torch.nn.functional as F
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import on_amd, register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -26,6 +25,6 @@ def _example() -> list[torch.Tensor]:
     return with_gradients(lambda x, weight, bias: F.layer_norm(x, [50], weight, bias), *inputs)
 
 
-@register("layer-norm", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.layer_norm", only_on_amd=True)
+register_overrides(
+    "layer-norm", Exactness.ROUNDING, "torchpace.ops.layer_norm", example=_example, applies=on_amd
+)

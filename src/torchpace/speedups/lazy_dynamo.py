@@ -14,8 +14,8 @@ on optimizers are stock.
 
 We make the import after all wherever the script could miss it: when it uses a module of torch that
 it has not imported, when it loads a checkpoint with more than tensors and plain values in it, and
-before it forks, so that its children need not each make it. It is off on a torch newer than we
-have tested.
+before it forks, so that its children need not each make it. It is off on a release of torch that we
+have not tested.
 """
 
 import functools
@@ -46,7 +46,7 @@ _PACKAGES_THAT_GROW = ("torch.", "ctypes")  # those that the import adds modules
 def install(speedup: Speedup) -> None:
     if torch_private.DYNAMO in sys.modules:
         return
-    if release("torch") > TESTED["torch"][1]:  # no example can tell: its run on stock would import
+    if release("torch") != TESTED["torch"]:  # no example can tell: its run on stock would import
         raise Unsupported(f"not yet proven on torch {torch.__version__}")
     before_import(torch_private.DYNAMO, speedup.undo.close)
     for name in _SKIPPED_METHODS:

@@ -17,9 +17,8 @@ types.
 
 import torch
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import on_amd, register_overrides
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -27,6 +26,6 @@ def _example() -> list[torch.Tensor]:
     return [left[0] @ right[0].T, left @ right.mT, left.double() @ right.double().mT]
 
 
-@register("linear-layers", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.blas", only_on_amd=True)
+register_overrides(
+    "linear-layers", Exactness.ROUNDING, "torchpace.ops.blas", example=_example, applies=on_amd
+)

@@ -19,9 +19,8 @@ to a thread.
 import torch
 import torch.nn.functional as F
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import register_overrides
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> tuple[torch.Tensor, torch.Tensor]:
@@ -29,6 +28,4 @@ def _example() -> tuple[torch.Tensor, torch.Tensor]:
     return F.max_pool2d(maps, (3, 2), (2, 1), (1, 0), (1, 2), ceil_mode=True, return_indices=True)
 
 
-@register("max-pooling", Exactness.IDENTICAL, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.max_pool")
+register_overrides("max-pooling", Exactness.IDENTICAL, "torchpace.ops.max_pool", example=_example)

@@ -17,9 +17,8 @@ For other axes, types and layouts, for an `alpha`, and for `scale_grad_by_freq`.
 import torch
 import torch.nn.functional as F
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
@@ -31,6 +30,4 @@ def _example() -> list[torch.Tensor]:
     ]
 
 
-@register("scatter-add", Exactness.IDENTICAL, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.scatter")
+register_overrides("scatter-add", Exactness.IDENTICAL, "torchpace.ops.scatter", example=_example)

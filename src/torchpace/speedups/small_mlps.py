@@ -32,6 +32,7 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.kernels import handles, load_for_speedup
 from torchpace.speedups.engine.registry import Exactness, register
 
+_KERNELS = "torchpace.ops.mlp"
 _LETTERS = {nn.Linear: b"L", nn.ReLU: b"R", nn.Tanh: b"T"}
 _MOST_ROWS, _MOST_MULTIPLICATIONS = 16, 1 << 18
 # What stock would call on its way, and we do not.
@@ -51,14 +52,14 @@ def _example() -> Tensor:
         return nn.Sequential(*layers)(torch.randn(3, 5))
 
 
-@register("small-mlps", Exactness.ROUNDING, example=_example)
+@register("small-mlps", Exactness.ROUNDING, example=_example, kernels=[_KERNELS])
 def install(speedup: Speedup) -> None:
     if not hasattr(torch_private, "saved_tensor_hooks"):
         raise Unsupported("needs torch 2.8")
     skipped = [*map(_unwatched, map(getattr, _OWNERS, _NAMES))]
     if not all(map(_is_stock, skipped, _NAMES)):
         raise Unsupported("patched layers")
-    kernels = load_for_speedup("torchpace.ops.mlp")
+    kernels = load_for_speedup(_KERNELS)
     attempt = speedup.attempt(functools.partial(_forward, kernels.forward, skipped))
 
     def forward(stock: Function, self: nn.Sequential, /, *args: Any, **kwargs: Any) -> Any:

@@ -16,15 +16,14 @@ For other axes, types and layouts.
 
 import torch
 
-from torchpace.speedups.engine.fallback import Speedup
-from torchpace.speedups.engine.overrides import install_overrides, with_gradients
-from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.speedups.engine.overrides import on_amd, register_overrides, with_gradients
+from torchpace.speedups.engine.registry import Exactness
 
 
 def _example() -> list[torch.Tensor]:
     return with_gradients(lambda x: x.softmax(-1) * x.log_softmax(1), torch.randn(30, 50))
 
 
-@register("softmax", Exactness.ROUNDING, example=_example)
-def install(speedup: Speedup) -> None:
-    install_overrides(speedup, "torchpace.ops.softmax", only_on_amd=True)
+register_overrides(
+    "softmax", Exactness.ROUNDING, "torchpace.ops.softmax", example=_example, applies=on_amd
+)

@@ -6,8 +6,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from torchpace.es.kernels.specs import LANES
-from torchpace.ops.gemm import TILE_ROWS, Matrix, Product, row_major
-from torchpace.ops.gemm import _tile as tile
+from torchpace.ops.gemm import TILE_ROWS, Matrix, Product, multiply_tile, row_major
 from torchpace.ops.native import Floats, address_of, ceil_div, inline, kernel
 from torchpace.ops.simd import REGISTER_WIDTH, Vector, lane_by_lane, load, maximum, prefetch, store
 
@@ -102,4 +101,4 @@ def _multiply(rows: int, products: Products, sums: Floats, step: int) -> None:
         left = row_major(weights + place * weights_step, depth)
         right = row_major(samples.data + place * samples_step, samples.row_stride)
         out = row_major(sums + place * step, count * step)
-        tile(Product(rows, LANES, depth, left, right, out, out, 1.0, 0.0), rows, _VECTORS)
+        multiply_tile(Product(rows, LANES, depth, left, right, out, out, 1.0, 0.0), rows, _VECTORS)

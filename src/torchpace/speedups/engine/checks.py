@@ -4,15 +4,8 @@ import torch
 
 from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Unsupported
-from torchpace.speedups.engine.releases import TESTED, release
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-
-
-def require_known_torch() -> None:
-    """For a speed-up that leans on torch's internals and has no `example`."""
-    if release("torch") > TESTED["torch"][1]:
-        raise Unsupported(f"not yet proven on torch {torch.__version__}")
 
 
 def require_plain_cpu(*tensors: torch.Tensor | None, dtype: torch.dtype | None = None) -> None:

@@ -21,6 +21,7 @@ from torchpace.speedups.engine.registry import (
 )
 from torchpace.speedups.engine.releases import TESTED, objections, release
 
+OLDEST_TORCH = (2, 6)
 _log: SpeedupLog | None = None
 
 
@@ -46,7 +47,7 @@ def attach(settings: Settings) -> SpeedupLog:
 
 
 def _install_all(every: Speedup, off: Iterable[str]) -> None:
-    if release("torch") < TESTED["torch"][0]:
+    if release("torch") < OLDEST_TORCH:
         return every.fell_back(f"torch {torch.__version__} is older than 2.6")
     reserve_frames(every)
     every.at_exit(every.log.poll)
@@ -55,9 +56,16 @@ def _install_all(every: Speedup, off: Iterable[str]) -> None:
     allowed = [each for each in loaded if each.exactness is Exactness.IDENTICAL or not every.exact]
     # Innermost first, since an `install` may call what others patch.
     allowed.sort(key=lambda each: each.order, reverse=True)
+    every.guarded(_compile_kernels)(allowed)
     for library in TESTED:
         declarations = [each for each in allowed if each.library == library]
         every.when_imported(library, functools.partial(_install, every, declarations))
+
+
+def _compile_kernels(declarations: list[Declaration]) -> None:
+    from torchpace.ops.cache import compile_missing
+
+    compile_missing(module for each in declarations for module in each.kernels)
 
 
 def _install(every: Speedup, declarations: list[Declaration], _library: object) -> None:

@@ -13,26 +13,41 @@ from torchpace.ops.symbols import find_symbol
 from torchpace.ops.target import is_amd_cpu
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.kernels import load_for_speedup
+from torchpace.speedups.engine.registry import Exactness, Example, register
 
 _LIBRARY = "libtorch_cpu.so"
 
 
-def install_overrides(speedup: Speedup, *modules: str, only_on_amd: bool = False) -> None:
-    """Each `@override` of the modules is tried first wherever torch calls the function it names.
+def register_overrides(
+    name: str,
+    exactness: Exactness,
+    *modules: str,
+    example: Example,
+    applies: Callable[[], bool] = lambda: True,
+) -> None:
+    """A speed-up by which each `@override` of the modules is tried where torch calls its function.
 
     That is below autograd and the dispatcher, so graphs, saved tensors and errors stay stock.
-    `only_on_amd` is for kernels that have not been timed beside MKL on its maker's CPUs.
     """
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        raise Unsupported
-    if only_on_amd and not is_amd_cpu():
-        raise Unsupported
-    if torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"):
-        raise Unsupported("needs a CPU with AVX2")
-    loaded = [load_for_speedup(module) for module in modules]
-    counts = [count for kernels in loaded for count in _redirect_all(speedup, kernels)]
-    before = sum(count.value for count in counts)
-    speedup.applied_when(lambda: sum(count.value for count in counts) > before)
+
+    def is_possible() -> bool:
+        is_linux_x86 = (sys.platform, platform.machine()) == ("linux", "x86_64")
+        has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        return is_linux_x86 and has_avx2 and applies()
+
+    @register(name, exactness, example=example, kernels=modules if is_possible() else ())
+    def install(speedup: Speedup) -> None:
+        if not is_possible():
+            raise Unsupported
+        loaded = [load_for_speedup(module) for module in modules]
+        counts = [count for kernels in loaded for count in _redirect_all(speedup, kernels)]
+        before = sum(count.value for count in counts)
+        speedup.applied_when(lambda: sum(count.value for count in counts) > before)
+
+
+def on_amd() -> bool:
+    """For kernels that have not been timed beside MKL on its maker's CPUs."""
+    return is_amd_cpu()
 
 
 def _redirect_all(speedup: Speedup, kernels: Kernels) -> list[ctypes.c_int64]:

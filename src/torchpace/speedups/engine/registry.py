@@ -40,6 +40,7 @@ class Declaration(NamedTuple):
     example: Example | None
     order: Order
     library: Library
+    kernels: tuple[str, ...]
 
 
 _registered: dict[str, Declaration] = {}
@@ -52,16 +53,21 @@ def register(
     example: Example | None,
     order: Order = Order.FAST_PATH,
     library: Library = "torch",
+    kernels: Iterable[str] = (),
 ) -> Callable[[Install], Install]:
     """Decorates a speed-up's `install`, which is called once `library` has been imported.
 
     `example` is a small piece of work that takes the fast path, and returns tensors, arrays,
     numbers or strings in lists, tuples and dicts. On a release that we have not seen, it decides
     whether the speed-up runs. None is for a speed-up that depends on no release.
+
+    `kernels` names the modules that it loads, so that all are compiled at once, side by side.
     """
 
     def add(install: Install) -> Install:
-        _registered[name] = Declaration(name, exactness, install, example, order, library)
+        _registered[name] = Declaration(
+            name, exactness, install, example, order, library, (*kernels,)
+        )
         return install
 
     return add

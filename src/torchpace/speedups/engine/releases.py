@@ -16,11 +16,8 @@ from torchpace.boot.settings import Settings
 from torchpace.boot.stderr import say
 from torchpace.speedups.engine.registry import Declaration, Library
 
-# The oldest and the newest that the tests have passed on.
-TESTED: dict[Library, tuple[tuple[int, int], tuple[int, int]]] = {
-    "torch": ((2, 6), (2, 14)),
-    "torchvision": ((0, 21), (0, 29)),
-}
+# The releases that the tests run on. An older one may differ as well as a newer one.
+TESTED: dict[Library, tuple[int, int]] = {"torch": (2, 14), "torchvision": (0, 29)}
 _CHILD = f"{__package__}.comparison"
 _ENDED_FROM_OUTSIDE = (-9, -15)  # by SIGKILL or SIGTERM, which says nothing of the speed-up
 
@@ -77,7 +74,7 @@ def _untested(declaration: Declaration) -> str:
     return " and ".join(
         f"{library} {sys.modules[library].__version__}"
         for library in _libraries(declaration)
-        if not TESTED[library][0] <= release(library) <= TESTED[library][1]
+        if release(library) != TESTED[library]
     )
 
 
