@@ -11,7 +11,7 @@ def say(text: object) -> None:
     with contextlib.suppress(OSError, ValueError):
         if stream is None:  # descriptor 2 may by now be a file of the script's
             return
-        if stream is sys.__stderr__:  # past its buffer, which would fail again at exit
+        if sys.__stderr__ is stream:  # past its buffer, which would fail again at exit
             os.write(stream.fileno(), f"{text}\n".encode(stream.encoding, "replace"))
         else:
             print(text, file=stream)
