@@ -89,7 +89,7 @@ def _writer(element: ir.Type, channels: int) -> Callable[..., None]:
 # RUN pixels to and from an address. A "third" is one channel of three interleaved ones.
 read_floats, read_float_third = _reader(_FLOAT, 1), _reader(_FLOAT, 3)
 read_bytes, read_byte_third = _reader(_BYTE, 1), _reader(_BYTE, 3)
-read_byte_lanes = _reader(_BYTE, 1, LANES)
+read_byte_lanes, read_byte_third_lanes = _reader(_BYTE, 1, LANES), _reader(_BYTE, 3, LANES)
 write_floats, write_float_triples = _writer(_FLOAT, 1), _writer(_FLOAT, 3)
 write_bytes, write_byte_triples = _writer(_BYTE, 1), _writer(_BYTE, 3)
 

@@ -41,7 +41,7 @@ OUT_OF_RANGE, OUT_OF_MEMORY = 1, 2
 
 def _struct(cls: type[S]) -> type[S]:
     scalars: dict[type, Any] = {int: ctypes.c_int64, bool: ctypes.c_int64, float: ctypes.c_double}
-    cls._fields_ = [(name, scalars.get(kind, kind)) for name, kind in cls.__annotations__.items()]
+    cls._fields_ = [(name, scalars.get(kind) or kind) for name, kind in cls.__annotations__.items()]
     return cls
 
 

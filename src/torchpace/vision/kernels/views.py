@@ -93,15 +93,18 @@ def copy_plane(
     address, item_bytes, _, height, width, plane, source_pitch, stride = source
     address += channel * plane * item_bytes
     scaled = factor != 1 or mean != 0 or std != 1
-    if stride == 1 and width >= LANES and item_bytes != 8:  # the usual case, with wider vectors
-        if width == pitch == source_pitch:
+    is_usual = (stride == 1 and item_bytes != 8) or (stride == 3 and item_bytes == 1)
+    if is_usual and width >= LANES:  # with wider vectors
+        if width == pitch and source_pitch == width * stride:
             height, width = 1, height * width
         total = splat(0, LANES)
         for y in range(height):
             row, x = address + y * source_pitch * item_bytes, 0
             while x < width:
                 x = min(x, width - LANES)
-                if item_bytes == 1:
+                if stride == 3:
+                    lanes = px.read_byte_third_lanes(row + 3 * x)
+                elif item_bytes == 1:
                     lanes = px.read_byte_lanes(row + x)
                 else:
                     lanes = load(pointer(row, np.float32), x, LANES)
