@@ -28,9 +28,9 @@ _AREA = 64 * LANES  # room for the largest tile
 
 @export
 def scratch_floats(conv: LaneConv) -> int:
-    taps, span = conv.down.taps, conv.down.taps + _TILE - 1
+    points, groups = (conv.down.taps + _TILE - 1) ** 2, ceil_div(conv.channels, TILE_ROWS)
     tiles = (2 + TILE_ROWS + (conv.in_channels | 1)) * _AREA
-    return tiles + (span * span + taps * taps) * _filter_pitch(conv)
+    return tiles + (groups + 1) * points * _pitch(conv, TILE_ROWS)
 
 
 @export
@@ -52,7 +52,7 @@ def convolve(
     points, step = span * span, (in_channels | 1) * LANES
     tile, halfway, sums = scratch, scratch + _AREA, scratch + 2 * _AREA
     spread = row_major(sums + TILE_ROWS * _AREA, LANES)
-    filters, pitch, nothing = spread.data + points * step, _filter_pitch(conv), row_major(sums, 0)
+    filters, nothing = spread.data + points * step, row_major(sums, 0)
     for part in range(members * blocks):
         member, block = divmod(part, blocks)
         if block == 0:
@@ -69,10 +69,10 @@ def convolve(
                     _prefetch_tile(plane, ahead, across.inputs, _TILE)
                     patch, line = _patch(conv, plane, top, left, span, tile)
                     _spread_tile(spread.data + channel * LANES, step, patch, line, halfway, span)
-                extent, row = (min(covered, height - y), min(covered, width - x)), 0
+                extent, row, own = (min(covered, height - y), min(covered, width - x)), 0, filters
                 while row < channels:
                     rows = rows_from(row, channels)
-                    own = filters + row * in_channels
+                    pitch = _pitch(conv, rows)
                     products = Products(points, in_channels, own, pitch, spread, step, nothing)
                     multiply(rows, products, sums, LANES)
                     for each in range(rows):
@@ -85,29 +85,34 @@ def convolve(
                         _gather_tile(tile, sums + each * points * LANES, halfway, span)
                         bias = of_member(biases, member)[row + each]
                         _finish(target, first + y * width + x, width, tile, extent, pool, bias)
-                    row += rows
+                    row, own = row + rows, own + points * pitch
 
 
 @inline
-def _filter_pitch(conv: LaneConv) -> int:
-    return (ceil_div(conv.channels * conv.in_channels, LANES) | 1) * LANES
+def _pitch(conv: LaneConv, rows: int) -> int:
+    return ceil_div(rows * conv.in_channels, LANES) * LANES
 
 
 @inline
 def _spread_filters(
     conv: LaneConv, weights: Floats, matrix: Floats, points: int, out: Floats
 ) -> None:
-    """To [point, channel, input channel]."""
-    taps, pitch, count = conv.down.taps**2, _filter_pitch(conv), conv.channels * conv.in_channels
-    by_tap = row_major(out + points * pitch, pitch)
-    for index in range(pitch):
-        for tap in range(taps):
-            by_tap.data[tap * pitch + index] = weights[index * taps + tap] if index < count else 0
-    for point in range(0, points, 4):
-        products = Products(
-            pitch // LANES, taps, matrix + point * taps, 0, by_tap, LANES, row_major(out, 0)
-        )
-        multiply(4, products, out + point * pitch, LANES)
+    """Each group of channels goes to [point, channel, input channel]."""
+    taps, row = conv.down.taps**2, 0
+    while row < conv.channels:
+        rows = rows_from(row, conv.channels)
+        pitch, count = _pitch(conv, rows), rows * conv.in_channels
+        by_tap = row_major(out + points * pitch, pitch)  # the next group's room is still free
+        for index in range(pitch):
+            for tap in range(taps):
+                by_tap.data[tap * pitch + index] = (
+                    weights[index * taps + tap] if index < count else 0
+                )
+        for point in range(0, points, 4):
+            factors, nothing = matrix + point * taps, row_major(out, 0)
+            products = Products(pitch // LANES, taps, factors, 0, by_tap, LANES, nothing)
+            multiply(4, products, out + point * pitch, LANES)
+        row, out, weights = row + rows, by_tap.data, weights + count * taps
 
 
 @inline
