@@ -128,7 +128,14 @@ def test_layers_over_tokens(same_as_loop, batch, tokens, widths, bias):
     assert same_as_loop(model, inputs, tolerance=1e-4).evaluator == "kernels"
 
 
-def test_a_layer_wider_than_a_panel(same_as_loop):
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 3), (5, 1)])
+def test_rows_that_are_taken_in_pieces(same_as_loop, stride, dilation):
+    first = nn.Conv1d(2, 7, 3, stride, 2, dilation)
+    model = nn.Sequential(first, nn.MaxPool1d(2), nn.Conv1d(7, 3, 2, 1, 1, dilation))
+    assert same_as_loop(model, torch.randn(BATCH, 2, 700)).evaluator == "kernels"
+
+
+def test_wide_linear_layers(same_as_loop):
     model = nn.Sequential(nn.Linear(2000, 50), nn.Tanh(), nn.Linear(50, 700), nn.Linear(700, 80))
     assert same_as_loop(model, torch.randn(BATCH, 2000)).evaluator == "kernels"
 

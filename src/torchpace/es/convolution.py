@@ -62,9 +62,11 @@ def _describe(layer: ConvArgs, result: Value) -> LaneConv:
     if not taps:  # in lanes, each token of a sequence is a block of its own
         blocks, point = math.prod(lanes_shape(result.shape)[:-2]), SlidingAxis(1, 1)
         return LaneConv(blocks, 1, inputs, outputs, point, point)
-    axes = sliding_axes(layer.input, result, taps, layer.stride, layer.padding, layer.dilation)
+    down, across = sliding_axes(
+        layer.input, result, taps, layer.stride, layer.padding, layer.dilation
+    )
     blocks = lanes_shape(result.shape)[0]
-    return LaneConv(blocks, layer.groups, inputs, outputs // layer.groups, *axes)
+    return LaneConv(blocks, layer.groups, inputs, outputs // layer.groups, down, across)
 
 
 def _direct_cycles(conv: LaneConv) -> float:

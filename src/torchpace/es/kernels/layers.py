@@ -84,8 +84,9 @@ def normalise(
             for block in range(blocks):
                 source = first + block * block_size
                 if statistics == specs.FROM_SAMPLE:
-                    mean = _sum(source, channels * area, splat(0, LANES), False) / (channels * area)
-                    variance = _sum(source, channels * area, mean, True) / (channels * area)
+                    count = splat(channels * area, LANES)
+                    mean = _sum(source, channels * area, splat(0, LANES), False) / count
+                    variance = _sum(source, channels * area, mean, True) / count
                 inverse = 1 / simd.sqrt(variance + epsilon)
                 at = (member * blocks + block) * block_size + group * group_size
                 for channel in range(channels):

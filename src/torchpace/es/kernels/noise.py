@@ -104,7 +104,7 @@ def _draw_words(words: Pointer[uint32], key: NoiseKey, pair: int, first: int) ->
 
 
 @kernel
-def _add_normals(total: Floats, key: NoiseKey, pair: int, first: int, weight: float) -> None:
+def _add_normals(total: Floats, key: NoiseKey, pair: int, first: int, weight: float32) -> None:
     """Box and Muller's method: 20 bits of a word give the radius, and 12 the direction."""
     words, parts = stack_array(_WORDS, uint32), stack_array(_PARTS, float32)
     _draw_words(words, key, pair, first)

@@ -63,9 +63,9 @@ def rows_from(first: int, stop: int) -> int:
 
 
 class Products(NamedTuple):
-    """A few channels' weights times `depth` vectors of samples, at each of `count` places."""
+    """A few channels' weights times `depth` vectors of samples, at several places."""
 
-    count: int
+    places: int
     depth: int
     weights: Floats  # a row for each channel
     weights_step: int  # from place to place
@@ -93,12 +93,12 @@ def multiply(rows: int, products: Products, sums: Floats, step: int) -> None:
 
 @inline
 def _multiply(rows: int, products: Products, sums: Floats, step: int) -> None:
-    count, depth, weights, weights_step, samples, samples_step, ahead = products
-    for place in range(count):
+    places, depth, weights, weights_step, samples, samples_step, ahead = products
+    for place in range(places):
         if ahead.row_stride:
             for row in range(rows):
                 fetch(ahead.data, row * ahead.row_stride + place * LANES)
         left = row_major(weights + place * weights_step, depth)
         right = row_major(samples.data + place * samples_step, samples.row_stride)
-        out = row_major(sums + place * step, count * step)
+        out = row_major(sums + place * step, places * step)
         multiply_tile(Product(rows, LANES, depth, left, right, out, out, 1.0, 0.0), rows, _VECTORS)

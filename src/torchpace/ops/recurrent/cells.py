@@ -158,7 +158,7 @@ def retreat(
 
 @inline
 def _sigmoid_slope(value: Vector) -> Vector:
-    return (1 - value) * value
+    return value * (1 - value)
 
 
 @inline
