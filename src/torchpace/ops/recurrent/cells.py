@@ -158,7 +158,7 @@ def retreat(
 
 @inline
 def _sigmoid_slope(value: Vector) -> Vector:
-    return value * (1 - value)
+    return fma(0 - value, value, value)
 
 
 @inline
