@@ -17,6 +17,7 @@ from tests.speedups.operators import assert_as_accurate, threads
 from torchpace.ops import loader
 from torchpace.ops.cache import KernelsUnavailable
 from torchpace.speedups import compiled_rnn
+from torchpace.speedups.engine.fallback import Unsupported
 
 KINDS = {
     "gru": nn.GRU,
@@ -416,17 +417,10 @@ def test_hooks_see_the_stock_graph(compiled, monkeypatch, kind, hook):
     assert ours == run()
 
 
-def test_stock_runs_and_says_why_where_kernels_cannot_be_had(compiled, monkeypatch):
-    attempts = []
-
+def test_it_declines_and_says_why_where_kernels_cannot_be_had(sped_up, monkeypatch):
     def fail(*_, **__):
-        attempts.append(True)
         raise KernelsUnavailable("no room")
 
     monkeypatch.setattr(loader, "load_kernels", fail)
-    layer, inputs = nn.GRU(3, 5), torch.randn(6, 2, 3)
-    with compiled(applies=False) as log:
-        ours = layer(inputs), layer(inputs)
-    assert "no room" in log.details("fell back")
-    assert len(attempts) == 1
-    assert torch.equal(ours[1][0], layer(inputs)[0])
+    with pytest.raises(Unsupported, match="no room"), sped_up("compiled-rnn"):
+        pass

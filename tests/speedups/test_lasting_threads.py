@@ -200,9 +200,9 @@ def test_kernels_share_work_through_the_interface_of_windows_and_macos(script, t
         from torchpace.ops import compiler, loader, parallel
 
         parallel.HAS_GNU_INTERFACE = False
-        kernels = loader.Kernels(compiler.compile_module("torchpace.ops.recurrent.sweeps"))
-        load = loader.load_kernels
-        loader.load_kernels = lambda name, **kw: kernels if "sweeps" in name else load(name, **kw)
+        name = "torchpace.ops.recurrent.sweeps"
+        kernels = loader.Kernels(compiler.compile_module(name))
+        vars(loader.load_kernels(name)).update(vars(kernels))
         torch.set_num_threads(3)
         layer, inputs = torch.nn.GRU(4, 256), torch.randn(20, 1, 4)
         ours = layer(inputs)[0]
