@@ -16,8 +16,8 @@ make_3.8-1.13() { conda "$1" python=3.8 'pytorch=1.13=cpu*' numpy; }
 tests() {
     local env=$1
     "$env/bin/pip" install -q --editable . hypothesis pytest pytest-timeout pytest-xdist \
-        h5py jsonschema pandas safetensors scipy || return
-    local chosen=(tests/{speedups,loader,es,data,kernels,probe,transparency,tune} tests/why/test_command.py)
+        expecttest h5py jsonschema pandas safetensors scipy || return
+    local chosen=(tests/{speedups,loader,es,vision,ops,probe,transparency,tune} tests/why/test_command.py)
     local left_out=(--ignore tests/loader/test_loader_frameworks.py)
     if ! "$env/bin/python" -c 'import torchvision' 2> /dev/null; then
         for file in $(grep -rl --include 'test_*.py' torchvision tests); do

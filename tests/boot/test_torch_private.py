@@ -26,17 +26,6 @@ NOT_TORCHS = {
     *("_args", "_bootstrap", "_kwargs", "_target", "_popen", "_extra_reducers", "_max_workers"),
     *("_bit_generator", "_rand", "_value_", "_get_module_for_linking"),
 }
-# Files whose private names have yet to move. Add none.
-EXEMPT = {
-    "speedups/engine/images.py",
-    "speedups/image_conversion.py",
-    "speedups/image_kernels.py",
-    "vision/batched.py",
-    "vision/columns.py",
-    "vision/samples.py",
-    "vision/stages.py",
-    "vision/transforms.py",
-}
 
 
 def is_private(name):
@@ -81,7 +70,7 @@ BY_NAME = r"(^(get|has|set)attr|\.(after|around|assign|before|observe|replace))$
 
 def test_no_other_module_has_a_private_name_of_torch():
     found = {path: sorted(set(private_names(tree))) for path, tree in TREES.items()}
-    assert {path: names for path, names in found.items() if names and path not in EXEMPT} == {}
+    assert {path: names for path, names in found.items() if names} == {}
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_an_equal_result_is_not_enough(fast, verdict):
         return fast and speedup.replace(Layer, "forward", fast)
 
     toy = ("toy", Exactness.IDENTICAL, install, lambda: Layer().forward(), Order.FAST_PATH, "torch")
-    assert compare(Declaration(*toy)).startswith(verdict)
+    assert compare(Declaration(*toy, kernels=())).startswith(verdict)
 
 
 ONES = torch.ones(2, 3)

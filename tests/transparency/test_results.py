@@ -1,6 +1,7 @@
 """`why` and `run --exact` keep the bits, and `run` the mathematics, in scripts of many styles."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ def test_results_are_those_of_plain_python(python, torchpace_cli, tmp_path):
         ours = torch.load(tmp_path / "ours.pt")
         torch.testing.assert_close(ours, stock, rtol=tolerance, atol=tolerance)
     assert "applied    compiled-rnn" in said
-    assert "applied    max-pooling" in said or "max-pooling: needs torch 2.9" in said
+    assert "applied    max-pooling" in said or sys.platform != "linux"
 
 
 @pytest.mark.cuda

@@ -52,7 +52,8 @@ _CATEGORIES = vars(Categorical)["support"]
 
 
 def _example() -> list[object]:
-    policy, noise = Categorical(logits=torch.randn(4, 3)), Normal(torch.randn(4), 1.0)
+    policy = Categorical(logits=torch.randn(4, 3), validate_args=True)
+    noise = Normal(torch.randn(4), 1.0, validate_args=True)
     results = [policy.log_prob(policy.sample()), noise.log_prob(noise.sample())]
     try:
         return [*results, policy.log_prob(torch.full((4,), 3))]

@@ -25,6 +25,7 @@ import torch
 from torchpace.boot import torch_private
 from torchpace.speedups.engine.fallback import Speedup
 from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.vision.kernels.structs import KERNELS
 
 
 def example() -> object:
@@ -36,7 +37,13 @@ def example() -> object:
     return [T.Normalize([0.4, 0.5, 0.6], [0.3])(image) for T in (v1, v2) for image in images]
 
 
-@register("image-conversion", Exactness.IDENTICAL, example=example, library="torchvision")
+@register(
+    "image-conversion",
+    Exactness.IDENTICAL,
+    example=example,
+    library="torchvision",
+    kernels=[KERNELS],
+)
 def install(speedup: Speedup) -> None:
     from torchvision.transforms import ToTensor
     from torchvision.transforms import functional as F

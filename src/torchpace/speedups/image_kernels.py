@@ -29,6 +29,7 @@ from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
 from torchpace.vision.kernels import geometry
 from torchpace.vision.kernels import structs as s
+from torchpace.vision.kernels.structs import KERNELS
 from torchpace.vision.program import Program
 
 Corners = Sequence[Sequence[int]]
@@ -97,7 +98,9 @@ _V2 = _PIXELS.copy()
 _V2.update(rotate=Program.rotate, affine=Program.affine, perspective=_perspective)
 
 
-@register("image-kernels", Exactness.ROUNDING, example=example, library="torchvision")
+@register(
+    "image-kernels", Exactness.ROUNDING, example=example, library="torchvision", kernels=[KERNELS]
+)
 def install(speedup: Speedup) -> None:
     from PIL.Image import Image
 

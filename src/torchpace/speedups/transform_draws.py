@@ -29,6 +29,7 @@ from torchpace.boot.guard import guarded
 from torchpace.boot.patching import Function
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
 from torchpace.speedups.engine.registry import Exactness, register
+from torchpace.vision.kernels.structs import KERNELS
 from torchpace.vision.pipeline import Pipeline, Stage, pipeline_of
 from torchpace.vision.program import Untranslatable
 from torchpace.vision.transforms import TABLE, Transform
@@ -58,7 +59,13 @@ def example() -> object:
     return [[first(image), *second(*sample), v2.RandomErasing()(image)] for _ in range(8)]
 
 
-@register("transform-draws", Exactness.IDENTICAL, example=example, library="torchvision")
+@register(
+    "transform-draws",
+    Exactness.IDENTICAL,
+    example=example,
+    library="torchvision",
+    kernels=[KERNELS],
+)
 def install(speedup: Speedup) -> None:
     from torchvision import transforms as v1
 

@@ -1,5 +1,6 @@
 """How the speed-ups of torchvision attach to it. Imported only once torchvision is."""
 
+import functools
 import marshal
 import types
 from collections.abc import Callable, Collection
@@ -10,10 +11,10 @@ from torchvision import tv_tensors
 
 from torchpace.boot import torch_private
 from torchpace.boot.patching import Function
-from torchpace.ops.cache import KernelsUnavailable
-from torchpace.ops.loader import Kernels, load_kernels
+from torchpace.ops.loader import Kernels
 from torchpace.speedups.engine.checks import require_eager
 from torchpace.speedups.engine.fallback import Speedup, Unsupported
+from torchpace.speedups.engine.kernels import load_for_speedup
 from torchpace.vision.forms import UNMARKED, Form
 from torchpace.vision.kernels import structs as s
 from torchpace.vision.lazy import LazyImage, Picture, transformed
@@ -22,6 +23,7 @@ from torchpace.vision.program import Program, Rules, Untranslatable, require
 
 _STRICT = Rules(strict=True)
 _MOST_KEPT = 64
+_load_once = functools.cache(load_for_speedup)
 _OPTIONAL = s.ROUNDED | {s.SCALE}
 
 
@@ -47,10 +49,7 @@ def require_kernels() -> Kernels:
     require_eager()
     if torch.get_default_dtype() is not torch.float32 or torch_private.default_device() != "cpu":
         raise Unsupported("the default tensor is not a float32 on the CPU")
-    try:
-        return load_kernels(s.KERNELS, must_be_kept=True)
-    except KernelsUnavailable as reason:
-        raise Unsupported(str(reason)) from None
+    return _load_once(s.KERNELS)
 
 
 def functional(add: Callable[..., None], is_v2: bool = False) -> Callable[..., Picture]:

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import multiprocessing
+import os
 from collections.abc import Iterable
 
 import torch
@@ -51,6 +52,7 @@ def _install_all(every: Speedup, off: Iterable[str]) -> None:
         return every.fell_back(f"torch {torch.__version__} is older than 2.6")
     reserve_frames(every)
     every.at_exit(every.log.poll)
+    every.before(os, "_exit", lambda *_, **__: every.log.poll())  # how a forked child leaves
     names = [name for name in speedup_names() if name not in off]
     loaded = filter(None, [Speedup(name, every.log).guarded(load)(name) for name in names])
     allowed = [each for each in loaded if each.exactness is Exactness.IDENTICAL or not every.exact]

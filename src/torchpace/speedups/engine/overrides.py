@@ -35,7 +35,15 @@ def register_overrides(
         has_avx2 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
         return is_linux_x86 and has_avx2 and applies()
 
-    @register(name, exactness, example=example, kernels=modules if is_possible() else ())
+    is_needed = is_possible()
+
+    # Where it cannot run, there is nothing to compile or to compare with stock.
+    @register(
+        name,
+        exactness,
+        example=example if is_needed else None,
+        kernels=modules if is_needed else (),
+    )
     def install(speedup: Speedup) -> None:
         if not is_possible():
             raise Unsupported

@@ -1,4 +1,4 @@
-"""On a release of torch or torchvision that we have not seen, which speed-ups may run.
+"""On a release of torch, torchvision or numba that we have not seen, which speed-ups may run.
 
 Each is compared with stock once, by a child process, and the verdict is kept in the cache.
 """
@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite
 import torch
 
 from torchpace.boot.settings import Settings
@@ -18,11 +19,12 @@ from torchpace.speedups.engine.registry import Declaration, Library
 
 # The releases that the tests run on. An older one may differ as well as a newer one.
 TESTED: dict[Library, tuple[int, int]] = {"torch": (2, 14), "torchvision": (0, 29)}
+_TESTED_LLVMLITE = (0, 50)  # each release of numba, whose internals we use, has one of its own
 _CHILD = f"{__package__}.comparison"
 _ENDED_FROM_OUTSIDE = (-9, -15)  # by SIGKILL or SIGTERM, which says nothing of the speed-up
 
 
-def release(library: Library) -> tuple[int, ...]:
+def release(library: str) -> tuple[int, ...]:
     """Major and minor, of a library that has been imported."""
     return tuple(map(int, sys.modules[library].__version__.split(".")[:2]))
 
@@ -53,6 +55,7 @@ def verdict_path(declaration: Declaration) -> Path:
     identity = (
         [(module.__version__, module.__file__) for module in modules],
         torch.version.git_version,
+        llvmlite.__version__,
         torch.backends.cpu.get_cpu_capability(),
         os.stat(inspect.getfile(declaration.install)).st_mtime_ns,  # new when we are upgraded
     )
@@ -71,10 +74,13 @@ def _libraries(declaration: Declaration) -> list[Library]:
 
 
 def _untested(declaration: Declaration) -> str:
+    tested: dict[str, tuple[int, int]] = {name: TESTED[name] for name in _libraries(declaration)}
+    if declaration.kernels:
+        tested["llvmlite"] = _TESTED_LLVMLITE
     return " and ".join(
         f"{library} {sys.modules[library].__version__}"
-        for library in _libraries(declaration)
-        if release(library) != TESTED[library]
+        for library, known in tested.items()
+        if release(library) != known
     )
 
 

@@ -62,15 +62,15 @@ def blend(image: View, operation: int, factor: float, depth: int, is_v2: bool) -
             other = _luma(image, index, depth, is_v2)
         at, end = index, index + image.channels * image.plane
         while at < end:
-            x = load(floats_of(image, 0), at, LANES)
+            value = load(floats_of(image, 0), at, LANES)
             if operation == BRIGHTNESS:
-                x = x * kept
+                value = value * kept
             elif depth == PIL:
-                x = other + (x - other) * kept
+                value = other + (value - other) * kept
             else:
-                x = fma(other, rest, x * kept) if is_v2 else x * kept + other * rest
-            x = _clamped(x, top)
-            store(floats_of(image, 0), at, x if depth == FLOAT else px.floor(x))
+                value = fma(other, rest, value * kept) if is_v2 else value * kept + other * rest
+            value = _clamped(value, top)
+            store(floats_of(image, 0), at, value if depth == FLOAT else px.floor(value))
             at += image.plane
 
 
