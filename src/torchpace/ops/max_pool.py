@@ -45,6 +45,7 @@ class _Axis(NamedTuple):
     stride: int
     padding: int
     dilation: int
+    fits: bool  # no window hangs over an edge
 
 
 class _Pooling(NamedTuple):
@@ -57,12 +58,43 @@ class _Pooling(NamedTuple):
 
 
 @inline
-def _window(axis: _Axis, output: int) -> range:
-    start = output * axis.stride - axis.padding
-    end = min(start + (axis.kernel_size - 1) * axis.dilation + 1, axis.inputs)
-    while start < 0:
-        start += axis.dilation
-    return range(start, end, axis.dilation)
+def _window(axis: _Axis, output: int) -> tuple[int, int]:
+    """Its first place in the map, and how many of its places lie there."""
+    start, count = output * axis.stride - axis.padding, axis.kernel_size
+    while not axis.fits and start < 0:
+        start, count = start + axis.dilation, count - 1
+    while not axis.fits and start + (count - 1) * axis.dilation >= axis.inputs:
+        count -= 1
+    return start, count
+
+
+@inline
+def _halving(axis: _Axis) -> _Axis:
+    return _Axis(axis.inputs, axis.outputs, 2, 2, 0, 1, True)
+
+
+@inline
+def _is_halving(axis: _Axis) -> bool:
+    return axis.fits and axis.kernel_size == axis.stride == 2 and axis.dilation == 1
+
+
+@inline
+def _pool_lanes(lanes: Floats, down: _Axis, across: _Axis, maxima: Floats, places: Floats) -> None:
+    for y in range(down.outputs):
+        top, rows = _window(down, y)
+        for x in range(across.outputs):
+            left, columns = _window(across, x)
+            corner = top * across.inputs + left
+            greatest, place = simd.splat(-np.inf, _LANES), simd.splat(0, _LANES)
+            for row in range(rows):
+                for column in range(columns):
+                    offset = row * down.dilation * across.inputs + column * across.dilation
+                    value = simd.load(lanes, (corner + offset) * _LANES, _LANES)
+                    place = _if_taken(value, greatest, offset, place)
+                    greatest = _if_taken(value, greatest, value, greatest)
+            at = (y * across.outputs + x) * _LANES
+            simd.store(maxima, at, greatest)
+            simd.store(places, at, place + corner)
 
 
 @kernel
@@ -92,26 +124,15 @@ def _pool(thread_id: int, team_size: int, pooling: _Pooling, block: int) -> None
     lanes = pointer(aligned(block), np.float32) + thread_id * _scratch_floats(pooling)
     maxima = lanes + _LANES * inputs
     places, turned_places = maxima + _LANES * outputs, maxima + 2 * _LANES * outputs
+    is_usual = _is_halving(down) and _is_halving(across)
     first, last = share(pooling.maps, thread_id, team_size)
     for start in range(first, last, _LANES):
         top = min(start, last - _LANES)
         _transpose(pooling.x + top * inputs, _LANES, inputs, lanes)
-        at = 0
-        for y in range(down.outputs):
-            rows = _window(down, y)
-            for x in range(across.outputs):
-                columns = _window(across, x)
-                greatest = simd.splat(-np.inf, _LANES)
-                place = simd.splat(rows.start * across.inputs + columns.start, _LANES)
-                for row in rows:
-                    for column in columns:
-                        index = row * across.inputs + column
-                        value = simd.load(lanes, index * _LANES, _LANES)
-                        place = _if_taken(value, greatest, simd.splat(index, _LANES), place)
-                        greatest = _if_taken(value, greatest, value, greatest)
-                simd.store(maxima, at, greatest)
-                simd.store(places, at, place)
-                at += _LANES
+        if is_usual:  # with constant sizes, the loops over a window unroll
+            _pool_lanes(lanes, _halving(down), _halving(across), maxima, places)
+        else:
+            _pool_lanes(lanes, down, across, maxima, places)
         _transpose(maxima, outputs, _LANES, pooling.out + top * outputs)
         _transpose(places, outputs, _LANES, turned_places)
         indices = pooling.indices + top * outputs
@@ -132,18 +153,20 @@ def _if_taken(typing: Any, value: Any, greatest: Any, then: Any, otherwise: Any)
 
 
 @inline
+def _along(option: IntArrayRef, which: int) -> int:
+    """An option has one value for both axes, or one for each."""
+    return option.values[min(which, option.length - 1)]
+
+
+@inline
 def _axis(input: Tensor, out: Tensor, options: tuple[IntArrayRef, ...], which: int) -> _Axis:
-    """`which` is 0 for the height. An option has one value for both axes, or one for each."""
+    """`which` is 0 for the height."""
     at = dim(input) - 2 + which
-    kernel_size, stride, padding, dilation = options
-    return _Axis(
-        sizes(input)[at],
-        sizes(out)[at],
-        kernel_size.values[min(which, kernel_size.length - 1)],
-        stride.values[min(which, stride.length - 1)],
-        padding.values[min(which, padding.length - 1)],
-        dilation.values[min(which, dilation.length - 1)],
-    )
+    size, stride = _along(options[0], which), _along(options[1], which)
+    padding, dilation = _along(options[2], which), _along(options[3], which)
+    inputs, outputs = sizes(input)[at], sizes(out)[at]
+    fits = padding == 0 and (outputs - 1) * stride + (size - 1) * dilation < inputs
+    return _Axis(inputs, outputs, size, stride, padding, dilation, fits)
 
 
 @override(

@@ -80,8 +80,10 @@ def _unfold(
         for tap in range(spec.rows.taps * spec.columns.taps):
             start = padded + plane.starts[tap]
             for run in range(runs):  # what a run writes beyond its end, the next one overwrites
-                for n in range(0, length, LINE):
-                    simd.store(row, run * length + n, simd.load(start, run * plane.pitch + n, LINE))
+                source, target = start + run * plane.pitch, row + run * length
+                simd.store(target, 0, simd.load(source, 0, LANES))
+                for n in range(LANES, length, LINE):
+                    simd.store(target, n, simd.load(source, n, LINE))
             row += matrix.row_stride
 
 
