@@ -8,6 +8,7 @@ demo: .venv/installed
 	$(BIN)/torchpace demo
 
 test: .venv/installed system
+	$(BIN)/python -c 'import torchpace; torchpace.accelerate()'  # compiles the kernels
 	$(BIN)/pytest -n 2
 
 lint: .venv/installed

@@ -39,7 +39,6 @@ IN_PROCESS = {
     "gradient-clipping": ("A step: 2 transformer layers, 8 x 16 tokens", small.encoder, 16, True),
     "image-conversion": ("An epoch: LeNet, normalised images", small.image_epoch, "convert"),
     "image-kernels": ("An epoch: LeNet, rotated and blurred images", small.image_epoch, "rotate"),
-    "layer-norm": ("A step: 2 transformer layers, 8 x 64 tokens", small.encoder, 64),
     "linear-layers": step_of("mlp", 128),
     "max-pooling": step_of("lenet", 128),
     "scatter-add": ("A step: a graph network, 50,000 edges", small.graph_network),

@@ -16,7 +16,7 @@ pytestmark = [
 ]
 NAMES = (
     *("convolutions", "max-pooling", "batch-norm", "dropout-masks", "linear-layers"),
-    *("elementwise", "layer-norm", "softmax"),
+    *("elementwise", "softmax"),
 )
 
 

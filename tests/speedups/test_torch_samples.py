@@ -17,7 +17,6 @@ OPERATORS = {
         *(F + "gelu", F + "silu", F + "binary_cross_entropy"),
     ],
     "softmax": ["softmax", "log_softmax", F + "cross_entropy"],
-    "layer-norm": ["native_layer_norm", F + "layer_norm"],
     "attention": [F + "scaled_dot_product_attention"],
     "convolutions": [
         F + name for name in ("conv1d", "conv2d", "conv_transpose1d", "conv_transpose2d")
@@ -28,7 +27,7 @@ OPERATORS = {
     "scatter-add": ["index_add", "scatter_add", F + "embedding"],
 }
 MODULES = (
-    *("Linear", "GELU", "SiLU", "LayerNorm", "BatchNorm1d", "BatchNorm2d", "Embedding"),
+    *("Linear", "GELU", "SiLU", "BatchNorm1d", "BatchNorm2d", "Embedding"),
     *("Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"),
     *("LogSoftmax", "MultiheadAttention", "TransformerEncoderLayer", "TransformerDecoderLayer"),
 )

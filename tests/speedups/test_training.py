@@ -11,7 +11,7 @@ from torchpace.ops.target import is_amd_cpu
 
 pytestmark = pytest.mark.usefixtures("overrides_apply")
 EVERYWHERE = {"batch-norm", "compiled-rnn", "convolutions", "fused-optimizers", "max-pooling"}
-ON_AMD = {"attention", "elementwise", "layer-norm", "linear-layers", "softmax"}
+ON_AMD = {"attention", "elementwise", "linear-layers", "softmax"}
 
 
 def test_losses_stay_within_stocks_spread_and_resume_bit_for_bit(torchpace_cli, tmp_path):
