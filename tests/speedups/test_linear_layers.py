@@ -1,3 +1,5 @@
+import platform
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from tests.speedups.operators import SPECIAL, THREADS, assert_as_accurate, threads, values
+from torchpace.speedups.engine import overrides
+from torchpace.speedups.engine.fallback import Unsupported
 
 pytestmark = pytest.mark.usefixtures("overrides_apply")
 SIZE = st.integers(2, 70) | st.sampled_from([96, 97, 256, 257, 300, 520])
@@ -92,3 +96,17 @@ def test_a_recomputation_has_the_bits_of_its_forward_pass(sped_up, reentrant):
             layer, values(9, 1000).requires_grad_(), use_reentrant=reentrant
         ).sum().backward()
     assert log.details("applied") and torch.equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "answer"),
+    [
+        (overrides, "is_amd_cpu", False),
+        (platform, "machine", "aarch64"),
+        (torch.backends.cpu, "get_cpu_capability", "DEFAULT"),
+    ],
+)
+def test_other_cpus_are_left_to_stock_in_silence(sped_up, monkeypatch, owner, name, answer):
+    monkeypatch.setattr(owner, name, lambda: answer)
+    with pytest.raises(Unsupported, match="^$"), sped_up("linear-layers"):
+        pass
