@@ -156,7 +156,8 @@ SECOND_COPY = """
     ("when", "outcome"),
     [("started before", "fell back"), ("torch's own before", "fell back"), ("after", "applied")],
 )
-def test_we_never_add_a_runtime_to_those_at_work(script, torchpace_cli, when, outcome):
+def test_we_never_add_a_runtime_to_those_at_work(script, torchpace_cli, monkeypatch, when, outcome):
+    monkeypatch.delenv("KMP_DUPLICATE_LIB_OK", raising=False)  # other tests' imports set it
     done = torchpace_cli("run", "--exact", script(SECOND_COPY), when)
     assert f"{outcome:<11}lasting-threads" in done.stderr
 
@@ -210,3 +211,17 @@ def test_kernels_share_work_through_the_interface_of_windows_and_macos(script, t
         torch.testing.assert_close(ours, layer.double()(inputs.double())[0].float())
     """
     assert "applied    compiled-rnn" in torchpace_cli("run", script(source)).stderr
+
+
+def test_limiting_threads_does_not_let_a_second_runtime_start(script, python, monkeypatch):
+    monkeypatch.delenv("KMP_DUPLICATE_LIB_OK", raising=False)
+    source = """
+        import os, torchpace
+        from torchpace.machine.threads import native_pools
+
+        torchpace.DataLoader, native_pools("blas")
+        print("KMP_DUPLICATE_LIB_OK" in os.environ)
+        import threadpoolctl
+        print("KMP_DUPLICATE_LIB_OK" in os.environ)
+    """
+    assert python(script(source)).stdout.split() == ["False", "True"]

@@ -261,7 +261,10 @@ def test_debug_modes_stay_off_and_the_code_around_them_still_runs():
     assert {event.key: event.count for event in profiler.key_averages()}["aten::linear"] == 5
 
 
-def test_process_wide_switches_are_set_and_taken_back():
+def test_process_wide_switches_are_set_and_taken_back(monkeypatch):
+    # Importing torch's own samples, as other tests do, forbids setting these flags.
+    monkeypatch.setattr(torch.backends.m, "flags_frozen", lambda: False)
+
     def state():
         is_flushed = (torch.tensor(1e-30) * 1e-10).item() == 0
         return is_flushed, torch.backends.cudnn.benchmark, torch.get_float32_matmul_precision()

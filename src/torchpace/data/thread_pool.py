@@ -2,9 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import TYPE_CHECKING
 
-import threadpoolctl
 import torch
+
+from torchpace.machine.threads import native_pools
+
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
 
 
 def thread_pool(size: int, device: int | None = None) -> ThreadPoolExecutor:
@@ -13,11 +18,11 @@ def thread_pool(size: int, device: int | None = None) -> ThreadPoolExecutor:
 
 
 @cache
-def _openmp() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
+def _openmp() -> "ThreadpoolController":
+    return native_pools("openmp")
 
 
-def _set_up_thread(openmp: threadpoolctl.ThreadpoolController, device: int | None) -> None:
+def _set_up_thread(openmp: "ThreadpoolController", device: int | None) -> None:
     # Each thread would start its own team. torch's setter changes other threads too, and its
     # getter must come first, because torch sets a thread up on first use.
     torch.get_num_threads()

@@ -5,12 +5,16 @@ from __future__ import annotations
 import os
 import sys
 import traceback
-from typing import Callable
+from typing import TYPE_CHECKING, Callable
 
 import torch
 
 from torchpace.boot.patching import Patcher
 
+if TYPE_CHECKING:
+    from threadpoolctl import ThreadpoolController
+
+_ALLOWS_TWO = "KMP_DUPLICATE_LIB_OK"
 _VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -69,9 +73,22 @@ def _is_loading_data() -> bool:
     return any(module.startswith(("torch.utils.data.", "torchpace.data.")) for module in modules)
 
 
-def _limit_blas(count: int) -> None:
-    import threadpoolctl
+def native_pools(user_api: str) -> ThreadpoolController:
+    """The thread pools of the loaded "blas" or "openmp" libraries.
 
-    for library in threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers:
+    Importing threadpoolctl lets a second OpenMP runtime start, which is the script's to decide.
+    """
+    was_allowed, was_imported = _ALLOWS_TWO in os.environ, "threadpoolctl" in sys.modules
+    from threadpoolctl import ThreadpoolController
+
+    if not was_imported:
+        del sys.modules["threadpoolctl"]
+    if not was_allowed:
+        os.environ.pop(_ALLOWS_TWO, None)
+    return ThreadpoolController().select(user_api=user_api)
+
+
+def _limit_blas(count: int) -> None:
+    for library in native_pools("blas").lib_controllers:
         if library.num_threads > count:
             library.set_num_threads(count)
